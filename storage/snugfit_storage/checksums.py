@@ -1,0 +1,50 @@
+"""CRC-32C over arrays, and reads that prove what they return."""
+
+import google_crc32c
+import numpy as np
+
+from snugfit_storage.errors import DamagedError
+from snugfit_storage.store import Store
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """The array's bytes: a view where it is contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def checksum(array: np.ndarray) -> int:
+    return google_crc32c.value(as_bytes(array))
+
+
+def sealed(array: np.ndarray) -> list[np.ndarray | bytes]:
+    """The array's bytes, then their checksum: the layout of Zarr's crc32c codec."""
+    content = as_bytes(array)
+    return [content, checksum(content).to_bytes(4, "little")]
+
+
+def read_sealed(store: Store, key: str, target: np.ndarray, offset: int = 0) -> np.ndarray:
+    """Fill the contiguous `target` from what `sealed` wrote at `offset`."""
+    content, seal = as_bytes(target), bytearray(4)
+    try:
+        count = store.read_into(key, offset, content.data, memoryview(seal))
+    except FileNotFoundError:
+        raise damaged(store, key, "is missing") from None
+    if count != content.size + 4 or checksum(content) != int.from_bytes(seal, "little"):
+        raise damaged(store, key, "is corrupt")
+    return target
+
+
+def read_whole_sealed(store: Store, key: str) -> np.ndarray:
+    """The bytes of an object that `sealed` wrote, where its size is not known."""
+    try:
+        stored = store.read(key)
+    except FileNotFoundError:
+        raise damaged(store, key, "is missing") from None
+    content = np.frombuffer(stored, np.uint8)[:-4]
+    if len(stored) < 4 or checksum(content) != int.from_bytes(stored[-4:], "little"):
+        raise damaged(store, key, "is corrupt")
+    return content
+
+
+def damaged(store: Store, key: str, how: str) -> DamagedError:
+    return DamagedError(f"{store}/{key} {how}. Restore it from a copy, or write it again.")

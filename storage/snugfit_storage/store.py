@@ -1,0 +1,222 @@
+"""Named byte objects in a folder, an object store or memory. Every write is all or nothing."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from snugfit_storage.errors import SnugfitError, import_extra
+
+Buffer = Any  # bytes or a C-contiguous array
+
+
+class Store(ABC):
+    """Keys are '/'-separated. Reading an absent key raises FileNotFoundError."""
+
+    location: str
+
+    def __str__(self) -> str:
+        return without_credentials(self.location)
+
+    @abstractmethod
+    def __truediv__(self, prefix: str) -> Store: ...
+
+    @abstractmethod
+    def write(self, key: str, buffers: Iterable[Buffer]) -> None: ...
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def read_into(self, key: str, offset: int, *targets: memoryview) -> int:
+        """Fill the byte views in turn from `offset` on, and return the count of bytes read."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """What stands directly below this store's root."""
+
+    @abstractmethod
+    def remove(self, prefix: str = "") -> None:
+        """Delete a key or all below a prefix, if there is any."""
+
+    def size(self) -> int:
+        """Bytes of everything below the root."""
+        raise NotImplementedError
+
+    def move_to(self, target: Store) -> None:
+        """Move everything to an empty place in the same file system."""
+        raise NotImplementedError
+
+
+class LocalStore(Store):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        # Absolute, so that it means the same on a worker with another working folder.
+        self.path = Path(path).expanduser().absolute()
+        self.location = str(self.path)
+
+    def __truediv__(self, prefix: str) -> LocalStore:
+        return LocalStore(self.path / prefix)
+
+    def write(self, key: str, buffers: Iterable[Buffer]) -> None:
+        final = self.path / key
+        final.parent.mkdir(parents=True, exist_ok=True)
+        partial = final.with_name(f"{final.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.writelines(buffers)
+            partial.replace(final)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+    def read(self, key: str) -> bytes:
+        return (self.path / key).read_bytes()
+
+    def read_into(self, key: str, offset: int, *targets: memoryview) -> int:
+        with open(f"{self.location}/{key}", "rb") as file:  # noqa: PTH123 - Path is 3x slower
+            file.seek(offset)
+            return sum(file.readinto(target) for target in targets)
+
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else []
+
+    def remove(self, prefix: str = "") -> None:
+        path = self.path / prefix
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.path.rglob("*") if path.is_file())
+
+    def move_to(self, target: Store) -> None:
+        Path(target.location).parent.mkdir(parents=True, exist_ok=True)
+        self.path.rename(target.location)
+
+
+class RemoteStore(Store):
+    """An fsspec URL. Only the URL is pickled: each process finds its own credentials."""
+
+    def __init__(self, url: str) -> None:
+        self.location = url.rstrip("/")
+
+    def __truediv__(self, prefix: str) -> RemoteStore:
+        return RemoteStore(f"{self.location}/{prefix}")
+
+    def _resolve(self, key: str = "") -> tuple[Any, str]:
+        return filesystem_of(f"{self.location}/{key}".rstrip("/"))
+
+    def write(self, key: str, buffers: Iterable[Buffer]) -> None:
+        filesystem, path = self._resolve(key)
+        filesystem.pipe_file(path, b"".join(buffers))
+
+    def read(self, key: str) -> bytes:
+        filesystem, path = self._resolve(key)
+        return filesystem.cat_file(path)
+
+    def read_into(self, key: str, offset: int, *targets: memoryview) -> int:
+        filesystem, path = self._resolve(key)
+        stop = offset + sum(map(len, targets))
+        return _scatter(filesystem.cat_file(path, start=offset, end=stop), targets)
+
+    def names(self) -> list[str]:
+        filesystem, path = self._resolve()
+        try:
+            entries = [entry.rstrip("/") for entry in filesystem.ls(path, detail=False)]
+        except FileNotFoundError:
+            return []
+        return [entry.rpartition("/")[2] for entry in entries if entry != path]
+
+    def remove(self, prefix: str = "") -> None:
+        filesystem, path = self._resolve(prefix)
+        if keys := filesystem.find(path):
+            filesystem.rm(keys)
+
+    def size(self) -> int:
+        filesystem, path = self._resolve()
+        return filesystem.du(path)
+
+    def move_to(self, target: Store) -> None:
+        filesystem, path = self._resolve()
+        destination = filesystem_of(target.location)[1]
+        keys = filesystem.find(path)
+        filesystem.copy(keys, [destination + key.removeprefix(path) for key in keys])
+        filesystem.rm(keys)
+
+
+class MemoryStore(Store):
+    """For work that fits the budget and is too short to be worth resuming."""
+
+    def __init__(self, objects: dict[str, bytes] | None = None, location: str = "memory") -> None:
+        self.objects = {} if objects is None else objects
+        self.location = location
+
+    def __truediv__(self, prefix: str) -> MemoryStore:
+        return MemoryStore(self.objects, f"{self.location}/{prefix}")
+
+    def write(self, key: str, buffers: Iterable[Buffer]) -> None:
+        self.objects[f"{self.location}/{key}"] = b"".join(buffers)
+
+    def read(self, key: str) -> bytes:
+        try:
+            return self.objects[f"{self.location}/{key}"]
+        except KeyError:
+            raise FileNotFoundError(key) from None
+
+    def read_into(self, key: str, offset: int, *targets: memoryview) -> int:
+        return _scatter(memoryview(self.read(key))[offset:], targets)
+
+    def names(self) -> list[str]:
+        root = f"{self.location}/"
+        below = (key.removeprefix(root) for key in list(self.objects) if key.startswith(root))
+        return list({key.partition("/")[0] for key in below})
+
+    def remove(self, prefix: str = "") -> None:
+        root = f"{self.location}/{prefix}".rstrip("/")
+        for key in list(self.objects):
+            if key == root or key.startswith(f"{root}/"):
+                del self.objects[key]
+
+
+def _scatter(content: bytes | memoryview, targets: Iterable[memoryview]) -> int:
+    done = 0
+    for target in targets:
+        part = memoryview(content)[done : done + len(target)]
+        target[: len(part)] = part
+        done += len(part)
+    return done
+
+
+def is_url(location: str | os.PathLike[str]) -> bool:
+    return "://" in str(location) and not str(location).startswith("file://")
+
+
+def open_store(location: str | os.PathLike[str]) -> Store:
+    if is_url(location):
+        return RemoteStore(str(location))
+    return LocalStore(str(location).removeprefix("file://"))
+
+
+def filesystem_of(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path inside it."""
+    import fsspec
+
+    if url.startswith("s3://"):
+        import_extra("s3fs", "s3", "An s3:// address")
+    try:
+        # Other processes write to the same places, so a cached listing would be wrong.
+        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ValueError, ImportError) as error:
+        raise SnugfitError(f"Cannot open {without_credentials(url)}: {error}") from None
+
+
+def without_credentials(text: str) -> str:
+    """Text whose URLs have lost their user, password and query."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
