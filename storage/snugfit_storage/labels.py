@@ -1,131 +1,50 @@
-"""The labelled rows and their classes, from arrays, mappings and typed-up sheets."""
+"""Reading labels from arrays, mappings, data frames and typed-up sheets."""
 
 from __future__ import annotations
 
-import os
-import re
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from snugfit_storage.classes import MAX_CLASSES, WHOLE, Classes, Labels, canonical
 from snugfit_storage.errors import SnugfitError
-from snugfit_storage.readers.columns import cell_text
+from snugfit_storage.formulas import unescaped
+from snugfit_storage.readers.columns import BLOCK_ROWS, as_text, cell_text, take
 from snugfit_storage.readers.containers import column_at
-from snugfit_storage.readers.files import split_address
-from snugfit_storage.readers.formats import format_of, root_node
-from snugfit_storage.readers.objects import column_of_object
+from snugfit_storage.readers.files import reading
+from snugfit_storage.readers.formats import root_node
+from snugfit_storage.readers.nodes import listed
+from snugfit_storage.readers.objects import column_of_object, is_a, table_of_object
+from snugfit_storage.readers.opening import locate
+from snugfit_storage.readers.tables.frames import Frame, is_plain_range
+from snugfit_storage.readers.tables.roles import LABEL_NAMES
+from snugfit_storage.readers.tables.spelling import plain_number
+from snugfit_storage.readers.tables.table import (
+    TEXT,
+    Block,
+    Cells,
+    Table,
+    Texts,
+    rows_from,
+    texts_of,
+)
 from snugfit_storage.source import Column
 
-MAX_CLASSES = 10_000
-BLOCK_ROWS = 1 << 15
-WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]*))(?:\.0*)?")
-PLACEHOLDERS = {"na", "n/a", "#n/a", "<na>", "null", "?", "-"}
+__all__ = ["MAX_CLASSES", "Labels", "read_labels"]
+
+NAME = "the labels"
 
 
-@dataclass(frozen=True)
-class Labels:
-    rows: np.ndarray  # int64, ascending, each once
-    codes: np.ndarray  # int32, positions in `classes`
-    classes: list[Any]  # sorted; all integers or all text
-    name: str = field(default="the labels", compare=False)
-    dropped_minus_one: bool = field(default=False, compare=False)
+class Entry(NamedTuple):
+    """One labelled line of a sheet, which names its row, its id or both."""
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def require_two_classes(self) -> None:
-        if len(self.classes) > 1:
-            return
-        found = f"only the class {self.classes[0]!r}" if self.classes else "no labelled row"
-        remedy = "Label rows of at least two classes."
-        if self.dropped_minus_one and self.classes == [1]:
-            remedy = (
-                "-1 means unlabelled: if the classes are -1 and +1, name the value that marks "
-                "unlabelled rows instead, as in --unlabeled 0."
-            )
-        raise SnugfitError(f"Found {found} in {self.name}. {remedy}")
-
-    def merged(self, newer: Labels) -> Labels:
-        """Both sets, with the newer label where a row has two. Classes left with no row go."""
-        rows = np.concatenate([newer.rows, self.rows])
-        codes = np.concatenate([newer.codes, self.codes + len(newer.classes)])
-        rows, firsts = np.unique(rows, return_index=True)
-        names = [str(name) for name in (*newer.classes, *self.classes)]
-        return _sorted_classes(rows, codes[firsts], names, newer.name, newer.dropped_minus_one)
-
-
-def _sorted_classes(
-    rows: np.ndarray, codes: np.ndarray, names: list[str], name: str, dropped_minus_one: bool
-) -> Labels:
-    used = {names[code] for code in np.unique(codes)}
-    kind = int if all(WHOLE.fullmatch(text) for text in used) else str
-    classes: list[Any] = sorted(map(kind, used))
-    places = {str(value): position for position, value in enumerate(classes)}
-    recoded = np.array([places.get(text, -1) for text in names], np.int32)[codes]
-    return Labels(rows.astype(np.int64), recoded, classes, name, dropped_minus_one)
-
-
-def class_name(value: Any) -> str:
-    """One spelling for a class: 3, 3.0 and ' 3' agree, as do True and TRUE."""
-    text = " ".join(unicodedata.normalize("NFC", cell_text(value)).split())
-    if whole := WHOLE.fullmatch(text):
-        return str(int(whole[1]))
-    return {"true": "True", "false": "False", "nan": ""}.get(text.lower(), text)
-
-
-class Classes:
-    """Numbers the classes in the order met, and refuses spellings that leave doubt."""
-
-    def __init__(self, name: str, unlabeled: Sequence[Any], known: Sequence[Any]) -> None:
-        self.name, self.told = name, len(unlabeled) > 0
-        self.unlabeled = {"", *map(class_name, unlabeled if self.told else [-1])}
-        self.known = {str(value) for value in known}
-        self.spellings = {text.casefold(): (text, "the run") for text in self.known}
-        self.codes: dict[str, int] = {}
-        self.places: dict[str, str] = {}
-        self.dropped_minus_one = False
-
-    def code(self, value: Any, place: str) -> int:
-        """The class's number, or -1 for an unlabelled row."""
-        text = class_name(value)
-        if text in self.unlabeled:
-            self.dropped_minus_one |= text == "-1"
-            return -1
-        if text not in self.codes:
-            self._admit(text, place)
-        return self.codes[text]
-
-    def _admit(self, text: str, place: str) -> None:
-        other, where = self.spellings.setdefault(text.casefold(), (text, place))
-        # For single letters, as in handwriting, case is what tells classes apart.
-        if other != text and len(text) > 1:
-            raise SnugfitError(
-                f"{self.name} has the label '{text}' at {place}, and {where} has '{other}'. "
-                "Spell them alike, or if they are two classes, let more than case differ."
-            )
-        if len(self.codes) == MAX_CLASSES:
-            raise SnugfitError(
-                f"{self.name} has more than {MAX_CLASSES:,} classes, which is the limit. "
-                "Check that it holds classes, not ids or measurements."
-            )
-        self.codes[text], self.places[text] = len(self.codes), place
-
-    def labels(self, rows: np.ndarray, codes: np.ndarray) -> Labels:
-        names = list(self.codes)
-        doubtful = [t for t in names if t.lower() in PLACEHOLDERS and t not in self.known]
-        if doubtful and not self.told:
-            if not all(WHOLE.fullmatch(text) for text in names if text not in doubtful):
-                raise SnugfitError(
-                    f"{self.name} has the label '{doubtful[0]}' at {self.places[doubtful[0]]}. "
-                    f"Pass --unlabeled '{doubtful[0]}' if that means no label, or "
-                    "--unlabeled '' if it is a class."
-                )
-            keep = ~np.isin(codes, [self.codes[text] for text in doubtful])
-            rows, codes = rows[keep], codes[keep]
-        return _sorted_classes(rows, codes, names, self.name, self.dropped_minus_one)
+    row: str
+    id: str
+    code: int
+    place: str
 
 
 def read_labels(
@@ -137,37 +56,187 @@ def read_labels(
     known_classes: Sequence[Any] = (),
 ) -> Labels:
     """Labels for data with that many rows and those ids. Memory follows the labelled rows."""
-    if isinstance(labels, str | os.PathLike):
-        location, member = split_address(labels)
-        root = root_node(location, format_of(location))
-        if root is None:
-            raise SnugfitError(f"{location} is not an array file.")
-        column: Column = column_at(root, member)
-    elif hasattr(labels, "read") and hasattr(labels, "__len__"):
+    classes = partial(Classes, unlabeled=unlabeled, known=known_classes)
+    if stored := locate(labels):
+        if stored.kind == "libsvm":
+            raise SnugfitError(f"{stored.name} is LIBSVM text. As DATA it brings its own labels.")
+        with reading(stored.name):
+            if (root := root_node(stored.location, stored.kind)) is None:
+                table = stored.table({"row", "id", "y", *LABEL_NAMES}, sheet=True)
+                return _from_table(table, stored.member, rows, ids, classes(table.name))
+            column: Column = column_at(root, stored.member)
+    elif isinstance(labels, Mapping):
+        found = classes(NAME)
+        return _from_entries(list(_mapping_entries(labels.items(), found)), rows, ids, found)
+    elif is_a(labels, "pandas", "Series") and ids is not None and _needs_aligning(labels, ids):
+        table = Frame(labels.rename("label").rename_axis("id").to_frame())
+        table.name = NAME
+        return _from_table(table, [], rows, ids, classes(NAME))
+    elif hasattr(labels, "columns") and (frame := table_of_object(labels)):
+        return _from_table(frame, [], rows, ids, classes(frame.name))
+    elif callable(getattr(type(labels), "read", None)):
         column = labels
     else:
-        column = column_of_object("the labels", labels)
-    classes = Classes(getattr(column, "name", "the labels"), unlabeled, known_classes)
-    return _from_column(column, rows, classes)
+        column = column_of_object(NAME, labels)
+    found = classes(getattr(column, "name", NAME))
+    _require_length(found.name, len(column), rows)
+    blocks = (Block([cells], rows_from(found.name, start)) for start, cells in _cells(column))
+    return _one_per_row(blocks, rows, found)
 
 
-def _from_column(column: Column, count: int, classes: Classes) -> Labels:
-    if len(column) != count:
+def _cells(column: Column) -> Iterator[tuple[int, np.ndarray]]:
+    # Whole chunks at a time, where they are not so large as to be a burden.
+    chunk = getattr(getattr(column, "values", None), "chunk_rows", 1)
+    step = chunk if BLOCK_ROWS < chunk <= 8 * BLOCK_ROWS else BLOCK_ROWS
+    for start in range(0, len(column), step):
+        yield start, np.asarray(column.read(start, min(len(column), start + step)))
+
+
+def _needs_aligning(series: Any, ids: Column) -> bool:
+    """Whether the index of a Series says more than the order of its entries."""
+    if is_plain_range(series.index):
+        return False
+    return len(series) != len(ids) or any(
+        (as_text(series.index[start : start + len(own)].to_numpy(object)) != own).any()
+        for start, own in _cells(ids)
+    )
+
+
+def _require_length(name: str, length: int, rows: int) -> None:
+    if length != rows:
         raise SnugfitError(
-            f"There are {len(column):,} entries in {classes.name}, but {count:,} rows of data. "
-            "Give one entry per row, with -1 for unlabelled rows, or a CSV of row,label."
+            f"There are {length:,} entries in {name}, but {rows:,} rows of data. Give one entry "
+            "per row, with -1 for unlabelled rows, or a CSV with the columns row,label."
         )
-    rows, codes = [np.empty(0, np.int64)], [np.empty(0, np.int32)]
-    for start in range(0, count, BLOCK_ROWS):
-        values = np.asarray(column.read(start, min(count, start + BLOCK_ROWS)))
-        if values.dtype.kind in "biuf":
-            _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
-        else:
-            seen: dict[str, int] = {}
-            met = [seen.setdefault(cell_text(value), i) for i, value in enumerate(values.tolist())]
-            firsts, inverse = np.unique(met, return_inverse=True)
-        found = [classes.code(values[first], f"row {start + first}") for first in firsts]
-        block = np.array(found, np.int32)[inverse]
-        rows.append(start + np.flatnonzero(block >= 0))
-        codes.append(block[block >= 0])
+
+
+def _codes(cells: Cells, place: Callable[[int], str], classes: Classes) -> np.ndarray:
+    if isinstance(cells, np.ndarray) and cells.dtype.kind not in "biuf":
+        cells = Texts.of(map(cell_text, cells.tolist()))
+    keys = cells.codes if isinstance(cells, Texts) else cells
+    distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    values = (
+        [unescaped(cells.distinct[k]) for k in distinct] if isinstance(cells, Texts) else distinct
+    )
+    codes = map(classes.code, values, (partial(place, first) for first in firsts))
+    return np.array(list(codes), np.int32)[inverse]
+
+
+def _one_per_row(blocks: Iterable[Block], count: int, classes: Classes) -> Labels:
+    rows, codes, first = [np.empty(0, np.int64)], [np.empty(0, np.int32)], 0
+    for block in blocks:
+        found = _codes(block.cells[0], block.place, classes)
+        rows.append(first + np.flatnonzero(found >= 0))
+        codes.append(found[found >= 0])
+        first += block.rows
+    _require_length(classes.name, first, count)
     return classes.labels(np.concatenate(rows), np.concatenate(codes))
+
+
+def _from_table(
+    table: Table, member: list[str], count: int, ids: Column | None, classes: Classes
+) -> Labels:
+    own = [name for name in table.names if name != table.index]
+    label = table.column("/".join(member)) if member else table.find("label")
+    label = label or (own[0] if len(own) == 1 else None)
+    row, key = table.find("row"), table.find("id") or table.index
+    if not (row or key) and len(own) == 2 and label == own[1] and not member:
+        row, key = (
+            (own[0], None) if own[0].startswith("Unnamed") and ids is None else (None, own[0])
+        )
+    if label is None or (len(own) > 1 and not (row or key or member)):
+        raise SnugfitError(
+            f"{table.name} needs a header with the columns row,label or id,label. "
+            f"It has {listed(table.names)}."
+        )
+    if member or not (row or (key and (key != table.index or ids is not None))):
+        return _one_per_row(table.blocks({label: TEXT}, 0), count, classes)
+    entries = []
+    names = [name for name in (label, row, key) if name]
+    for block in table.blocks(dict.fromkeys(names, TEXT), 0):
+        cells = dict(zip(names, block.cells, strict=True))
+        codes = _codes(cells[label], block.place, classes)
+        rows, keys = (texts_of(cells[name]) if name else [""] * len(codes) for name in (row, key))
+        entries += [
+            Entry(canonical(rows[i]), canonical(unescaped(keys[i])), codes[i], block.place(i))
+            for i in np.flatnonzero(codes >= 0).tolist()
+        ]
+    return _from_entries(entries, count, ids, classes)
+
+
+def _mapping_entries(items: Iterable[tuple[Any, Any]], classes: Classes) -> Iterator[Entry]:
+    for key, value in items:
+        place = f"{NAME}, key {cell_text(key)}"
+        if (code := classes.code(value, partial(str, place))) >= 0:
+            row, name = ("", key) if isinstance(key, str) else (key, "")
+            yield Entry(canonical(row), canonical(name), code, place)
+
+
+def _from_entries(entries: list[Entry], count: int, ids: Column | None, classes: Classes) -> Labels:
+    by_id = _rows_of_ids([entry for entry in entries if not entry.row], ids)
+    rows = [_row_number(entry, count) if entry.row else by_id[entry.id] for entry in entries]
+    if ids is not None and (both := [i for i, e in enumerate(entries) if e.row and e.id]):
+        for i, actual in zip(both, take(ids, np.array(rows)[both]), strict=True):
+            if not _same_id(entries[i].id, canonical(actual)):
+                raise SnugfitError(
+                    f"{entries[i].place}: row {rows[i]} has the id '{actual}', not "
+                    f"'{entries[i].id}'. Delete whichever of the two columns is out of date."
+                )
+    chosen: dict[int, Entry] = {}
+    names = list(classes.codes)
+    for row, entry in zip(rows, entries, strict=True):
+        if (earlier := chosen.setdefault(row, entry)).code != entry.code:
+            what = f"row {row}" if entry.row else f"id '{entry.id}'"
+            raise SnugfitError(
+                f"{entry.place}: {what} is labelled '{names[entry.code]}', but "
+                f"'{names[earlier.code]}' at {earlier.place.rpartition(', ')[2]}. Keep one."
+            )
+    ordered = sorted(chosen)
+    codes = np.array([chosen[row].code for row in ordered], np.int32)
+    return classes.labels(np.array(ordered, np.int64), codes)
+
+
+def _row_number(entry: Entry, count: int) -> int:
+    if not WHOLE.fullmatch(entry.row) or not 0 <= int(entry.row) < count:
+        raise SnugfitError(
+            f"{entry.place}: '{entry.row}' is not a row of the data. "
+            f"Rows are plain whole numbers from 0 to {count - 1}."
+        )
+    return int(entry.row)
+
+
+def _same_id(typed: str, actual: str) -> bool:
+    """Spreadsheets drop the leading zeros of ids that look like numbers, and round long ones."""
+    first, second = plain_number(typed, "."), plain_number(actual, ".")
+    if typed == actual or first is None or second is None:
+        return typed == actual
+    return math.isclose(first, second, rel_tol=1e-5 if "e" in typed.lower() else 1e-14)
+
+
+def _rows_of_ids(entries: list[Entry], ids: Column | None) -> dict[str, int]:
+    if not entries:
+        return {}
+    if blank := next((entry for entry in entries if not entry.id), None):
+        raise SnugfitError(
+            f"{blank.place}: a label with no row or id. Add one, or delete the line."
+        )
+    if ids is None:
+        raise SnugfitError(
+            f"{entries[0].place} names the id '{entries[0].id}', but the data has no ids. "
+            "Pass --id-column, or give row numbers in a column named row."
+        )
+    wanted = {entry.id: entry for entry in entries}
+    rows: dict[str, int] = {}
+    for start, block in _cells(ids):
+        for row, name in enumerate(map(canonical, block), start):
+            if name in wanted and rows.setdefault(name, row) != row:
+                raise SnugfitError(
+                    f"{wanted[name].place}: rows {rows[name]} and {row} of the data share the id "
+                    f"'{name}'. Label them by row number, or make the ids unique."
+                )
+    if unknown := [entry for entry in entries if entry.id not in rows]:
+        raise SnugfitError(
+            f"{unknown[0].place}: the data has no id '{unknown[0].id}'. Its ids look like "
+            f"{listed(ids.read(0, min(3, len(ids))))}. Mend it, or delete the line."
+        )
+    return rows

@@ -283,6 +283,28 @@ def in_memory(name: str, array: np.ndarray) -> Array:
     return Sliced(name, array)
 
 
+class Field(Array):
+    """One field of a record array."""
+
+    def __init__(self, records: Array, key: str) -> None:
+        self.records, self.key, self.name = records, key, f"{records.name}/{key}"
+        self.dtype, inner = records.dtype[key].base, records.dtype[key].shape
+        self.shape, self.chunks = records.shape + inner, records.chunks + inner
+        self.packed, self.portable = records.packed, records.portable
+
+    def fingerprint(self) -> str:
+        return digest(self.records.fingerprint(), self.key)
+
+    def read_bytes(self, rows: int) -> int:
+        return self.records.read_bytes(rows) + rows * self.row_bytes
+
+    def unpacking_bytes(self) -> int:
+        return self.read_bytes(1)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.records.read(start, stop)[self.key]
+
+
 class Checked(Array):
     """An array that snugfit wrote, whose chunks are all present and checksummed."""
 

@@ -10,6 +10,9 @@ import numpy as np
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.readers.arrays import PIECE, TEXT_BYTES, Array
 from snugfit_storage.readers.files import digest
+from snugfit_storage.source import Column
+
+BLOCK_ROWS = 1 << 15
 
 
 def cell_text(value: Any) -> str:
@@ -29,6 +32,16 @@ def as_text(values: np.ndarray) -> np.ndarray:
     return text
 
 
+def take(column: Column, rows: np.ndarray) -> np.ndarray:
+    """The entries at those rows, reading only the blocks that hold them."""
+    taken = np.empty(len(rows), object)
+    for block in np.unique(rows // BLOCK_ROWS).tolist():
+        start, inside = block * BLOCK_ROWS, rows // BLOCK_ROWS == block
+        values = column.read(start, min(start + BLOCK_ROWS, len(column)))
+        taken[inside] = values[rows[inside] - start]
+    return taken
+
+
 @dataclass(frozen=True)
 class ArrayColumn:
     """Numbers stay numbers unless `text` is set. All else is read as text, empty if missing."""
@@ -36,7 +49,6 @@ class ArrayColumn:
     values: Array
     categories: Array | None = None  # `values` are positions in these, or -1
     mask: Array | None = None  # true where the value is missing
-    field: str | None = None  # of a record array
     text: bool = False
 
     def __post_init__(self) -> None:
@@ -63,7 +75,7 @@ class ArrayColumn:
         return all(array.portable for array in self._arrays)
 
     def fingerprint(self) -> str:
-        return digest(self.field, *(array.fingerprint() for array in self._arrays))
+        return digest(*(array.fingerprint() for array in self._arrays))
 
     def read_bytes(self, rows: int) -> int:
         names = 0 if self.categories is None else len(self.categories)
@@ -75,8 +87,6 @@ class ArrayColumn:
             values = self.values.read(start, stop).reshape(-1)
         else:  # a row vector, as MATLAB users often have
             values = self.values.read(0, 1).reshape(-1)[start:stop]
-        if self.field is not None:
-            values = values[self.field]
         if self.categories is not None:
             names = np.append(as_text(self.categories.read(0, len(self.categories))), "")
             return names[values]

@@ -68,6 +68,8 @@ def _matrices(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
         array = node.array()
         if len(array.shape) > 1 and array.dtype.kind in "biuf":
             yield path, array.shape
+        for field in array.dtype.names or ():
+            yield from _matrices(node[field], (*path, field))
     elif len(path) < DEEPEST_SEARCH:
         keys = node.keys()
         if is_anndata(node):
@@ -97,13 +99,11 @@ def choose_matrix(name: str, found: dict[str, tuple], advice: str) -> str:
 def column_at(root: Node, path: Sequence[str]) -> ArrayColumn:
     """An array with one entry per row, or a column of an AnnData frame of any age."""
     parent = root.descend(path[:-1])
-    if path and parent.is_array:  # before AnnData 0.7, a frame was one record array
-        records, field = parent.array(), path[-1]
-        if field not in (fields := records.dtype.names or ()):
-            raise SnugfitError(f"{parent.name} has no column '{field}'. It has {listed(fields)}.")
-        names = (notes := root.get("uns")) and notes.get(f"{field}_categories")
-        return ArrayColumn(records, names.array() if names else None, field=field)
     node = root.descend(path)
+    # Before AnnData 0.7 a frame was a record array, and its categories were kept apart.
+    if path and parent.is_array and (notes := root.get("uns")):
+        names = notes.get(f"{path[-1]}_categories")
+        return ArrayColumn(node.array(), names.array() if names else None)
     if not node.is_array and (codes := node.get("codes")):
         categories = node["categories"]
         return ArrayColumn(codes.array(), (categories.get("values") or categories).array())
@@ -163,6 +163,7 @@ def _with_copied_columns(
         )
     except SnugfitError as error:
         raise DamagedError(f"{error} Ingest it again.") from None
+    matrix.known_treatments = mark["treatments"]
     return matrix.annotate(ids, labels, mark["schema"])
 
 

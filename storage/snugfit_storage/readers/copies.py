@@ -12,7 +12,7 @@ import numpy as np
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.readers.arrays import PIECE
 from snugfit_storage.readers.zarr_nodes import COPY_MARK, ZarrNode
-from snugfit_storage.rowarray import TEXT, RowArray, write_group
+from snugfit_storage.rowarray import METADATA, TEXT, RowArray, write_group
 from snugfit_storage.source import Input, Rows, Source
 from snugfit_storage.store import Store
 
@@ -32,6 +32,7 @@ class Copyable(Input):
     """An input that is staged by writing down one pass over its rows."""
 
     schema: dict[str, Any] | None = None  # final once `scan` has given a batch
+    is_finite = False  # `scan` itself refuses NaN and infinity
 
     @abstractmethod
     def scan(
@@ -42,7 +43,7 @@ class Copyable(Input):
     def stage(self, store: Store, memory: int, advance: Callable[[int], object]) -> Source:
         mark = ZarrNode(store).attributes.get(COPY_MARK, {})
         if mark.get("fingerprint") != self.fingerprint():
-            store.remove("zarr.json")
+            store.remove(METADATA)
             store.remove()
             self.write_copy(store, self.scan(store / SCRATCH, memory, advance))
         copy = open_copy(store)
@@ -67,7 +68,9 @@ class Copyable(Input):
             for key, part in parts.items():
                 if part is not None:
                     if key not in arrays:
-                        arrays[key] = Appender(store / key, part, self.shape[0], key == "X")
+                        arrays[key] = Appender(
+                            store / key, part, CHUNK_BYTES // (1 if key == "X" else 4)
+                        )
                     arrays[key].append(part)
             rows, width = rows + values.shape[0], max(width, values.shape[1])
         if not rows:
@@ -78,7 +81,12 @@ class Copyable(Input):
             encoding = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
             write_group(store / "X", {**encoding, "shape": [rows, width]})
         store.remove(SCRATCH)
-        mark = {"fingerprint": fingerprint, "schema": self.schema, "members": sorted(arrays)}
+        mark: dict[str, Any] = {
+            "complete": True,
+            "fingerprint": fingerprint,
+            "members": sorted(arrays),
+        }
+        mark |= {"schema": self.schema, "treatments": self.treatments()}
         write_group(store, {COPY_MARK: mark})
 
 
@@ -91,10 +99,12 @@ def open_copy(store: Store) -> Any:
 class Appender:
     """A RowArray that grows by batches of any size."""
 
-    def __init__(self, store: Store, first: np.ndarray, expected_rows: int, matrix: bool) -> None:
-        rows = COLUMN_CHUNK_ROWS if first.dtype == TEXT else CHUNK_BYTES // 4 // first.itemsize
-        if matrix:
-            rows = min(CHUNK_BYTES // (first.shape[1] * first.itemsize), expected_rows)
+    def __init__(self, store: Store, first: np.ndarray, chunk_bytes: int) -> None:
+        rows = (
+            COLUMN_CHUNK_ROWS
+            if first.dtype == TEXT
+            else chunk_bytes // max(first[:1].nbytes, first.itemsize)
+        )
         dtype = first.dtype if first.dtype == TEXT else first.dtype.newbyteorder("=")
         self.array = RowArray(store, (0, *first.shape[1:]), dtype, max(1, rows))
         self.pending = np.empty(self.array.chunks, dtype)
@@ -114,9 +124,13 @@ class Appender:
             self.count += len(part)
 
     def finish(self) -> None:
+        """Write the last chunk and the metadata, unless that has been done."""
+        if not len(self.pending):
+            return
         held = self.count % len(self.pending)
         array = replace(self.array, shape=(self.count, *self.array.shape[1:]))
         if held == self.count:  # one chunk, which needs no padding
             array = replace(array, chunk_rows=max(1, held))
         array.write(self.count - held, self.pending[:held])
         array.describe()
+        self.array, self.pending = array, self.pending[:0].copy()

@@ -50,7 +50,9 @@ def split_address(address: str | os.PathLike[str]) -> tuple[str, list[str]]:
     member: list[str] = []
     found = None
     while True:
-        if is_zarr(location) or is_file(location):
+        if not found and is_file(location):
+            return location, member
+        if is_zarr(location):
             found = location, list(member)
         elif found:
             break

@@ -7,7 +7,7 @@ from snugfit_storage.readers.files import is_file, is_zarr, open_binary, reading
 from snugfit_storage.readers.hdf5_nodes import Hdf5Node, open_hdf5
 from snugfit_storage.readers.nodes import Node
 from snugfit_storage.readers.numpy_nodes import NumpyNode
-from snugfit_storage.readers.zarr_nodes import ZarrNode
+from snugfit_storage.readers.zarr_nodes import COPY_MARK, ZarrNode
 from snugfit_storage.store import open_store, without_credentials
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -44,7 +44,10 @@ def format_of(location: str) -> str:
 def root_node(location: str, kind: str) -> Node | None:
     """The container's tree, for the formats that have one."""
     if kind == "zarr":
-        return ZarrNode(open_store(location))
+        root = ZarrNode(open_store(location))
+        if root.checked and not root.attributes[COPY_MARK]["complete"]:
+            raise SnugfitError(f"{root.name} is from an ingest that did not finish. Run it again.")
+        return root
     if kind == "hdf5":
         return Hdf5Node(open_hdf5(location), without_credentials(location), location)
     if kind in ("npy", "npz"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,13 @@ from snugfit_storage.readers.arrays import PIECE, Array
 from snugfit_storage.readers.columns import ArrayColumn
 from snugfit_storage.readers.copies import WRITER_BYTES, Batch, Copyable
 from snugfit_storage.readers.files import digest
-from snugfit_storage.readers.schema import MAX_COLUMNS, Schema, feature_names, positions_like
+from snugfit_storage.readers.schema import (
+    MAX_COLUMNS,
+    Schema,
+    feature_names,
+    has_names,
+    positions_like,
+)
 from snugfit_storage.source import Rows, Source
 from snugfit_storage.store import Store
 
@@ -54,6 +60,10 @@ class Matrix(Copyable):
     schema: Schema | None = None
     positions: np.ndarray | None = None  # the stored column of each feature, or -1 for zeros
     known_fingerprint: str | None = None
+    known_treatments: Sequence[Sequence[str]] = ()  # of the table that this is a copy of
+
+    def treatments(self) -> list[tuple[str, str]]:
+        return [(name, treatment) for name, treatment in self.known_treatments]
 
     def annotate(
         self, ids: ArrayColumn | None, labels: ArrayColumn | None, schema: Schema | None
@@ -67,13 +77,14 @@ class Matrix(Copyable):
         self.ids, self.labels, self.schema, self.has_ids = ids, labels, schema, ids is not None
         return self
 
-    def match(self, like: Schema) -> None:
-        """Take on the run's columns."""
-        if self.schema is not None:
+    def matched(self, like: Schema | None) -> Self:
+        """Take on the run's columns, where both sides name theirs."""
+        if has_names(self.schema) and has_names(like):
             self.positions = positions_like(self.name, self.schema, like)
-            self.schema = like
-            self.shape = (self.shape[0], len(feature_names(like)))
-            self.values_per_row = max(self.values_per_row, 1)
+            self.schema, width = like, len(feature_names(like))
+            self.values_per_row *= width / self.shape[1]
+            self.shape = (self.shape[0], width)
+        return self
 
     @property
     def _columns(self) -> list[ArrayColumn]:
@@ -91,7 +102,7 @@ class Matrix(Copyable):
             return rows
         rows, absent = rows[:, np.maximum(self.positions, 0)], self.positions < 0
         if absent.any():
-            rows[:, absent] = 0
+            rows[:, absent] = 0  # only tables have categories, and their copies are dense
         return rows
 
     def _batch(self, start: int, values: Rows) -> Batch:
@@ -118,7 +129,11 @@ class RowMatrix(Matrix, Source):
         return feature_names(self.schema) if self.schema else []
 
     def column_name(self, position: int) -> str:
-        return self._names[position] if self.schema else str(position)
+        return (
+            self._names[position]
+            if has_names(self.schema)
+            else str(position + (self.schema or {}).get("first_index", 0))
+        )
 
     def _adopt(self, *arrays: Array) -> None:
         self.arrays = list(arrays)
@@ -137,7 +152,7 @@ class RowMatrix(Matrix, Source):
 
     def _unpacking_bytes(self) -> int:
         decoding = max(array.unpacking_bytes() * array.packed for array in self.arrays)
-        row = math.ceil(8 * self.shape[1] * 8) if len(self.arrays) == 1 else 16 * PIECE
+        row = 64 * self.shape[1] if len(self.arrays) == 1 else 16 * PIECE
         return decoding + row + self._column_bytes(1) + WRITER_BYTES
 
     def staging_memory(self) -> int:
@@ -173,10 +188,6 @@ class Dense(RowMatrix):
         self.name, self.dtype = array.name, array.dtype.newbyteorder("=")
         self.shape = (len(array), math.prod(array.shape[1:]))
         self.values_per_row, self.chunk_rows = self.shape[1], array.chunk_rows
-
-    def match(self, like: Schema) -> None:
-        super().match(like)
-        self.values_per_row = self.shape[1]
 
     def read(self, start: int, stop: int) -> Rows:
         (array,) = self.arrays

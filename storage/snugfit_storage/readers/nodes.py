@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from snugfit_storage.errors import SnugfitError
-from snugfit_storage.readers.arrays import Array
+from snugfit_storage.readers.arrays import Array, Field
 
 
 class Node(ABC):
@@ -25,13 +25,33 @@ class Node(ABC):
     def array(self) -> Array: ...
 
     def __getitem__(self, key: str) -> Node:
+        fields = (self.array().dtype.names or ()) if self.is_array else ()
+        if key in fields:
+            return FieldNode(Field(self.array(), key))
         if (child := self.get(key)) is None:
-            held = f"It holds {listed(self.keys())}." if self.keys() else "It has no members."
+            keys = fields or self.keys()
+            held = f"It holds {listed(keys, 20)}." if keys else "It has no members."
             raise SnugfitError(f"{self.name} has no member '{key}'. {held}")
         return child
 
     def descend(self, path: Sequence[str]) -> Node:
         return self[path[0]].descend(path[1:]) if path else self
+
+
+class FieldNode(Node):
+    is_array = True
+
+    def __init__(self, field: Field) -> None:
+        self.field, self.name, self.attributes = field, field.name, {}
+
+    def keys(self) -> list[str]:
+        return []
+
+    def get(self, key: str) -> None:
+        return None
+
+    def array(self) -> Array:
+        return self.field
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

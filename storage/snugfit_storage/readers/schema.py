@@ -2,13 +2,14 @@
 
 A matrix has {"names": [...]}. A table has {"columns": [...]}, each with a name and a kind:
 "number" with its `fill`, "category" with its `categories`, or "vector" with its `width`.
+LIBSVM text has only a "width", and the "first_index" that it counts from.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -31,7 +32,17 @@ def names_of_column(column: dict[str, Any]) -> list[str]:
 def feature_names(schema: Schema) -> list[str]:
     if "names" in schema:
         return schema["names"]
+    if "width" in schema:
+        return [str(schema.get("first_index", 0) + i) for i in range(schema["width"])]
     return [name for column in schema["columns"] for name in names_of_column(column)]
+
+
+def feature_count(schema: Schema) -> int:
+    return schema.get("width") or len(feature_names(schema))
+
+
+def has_names(schema: Schema | None) -> TypeGuard[Schema]:
+    return schema is not None and "width" not in schema
 
 
 def require_columns(name: str, wanted: Sequence[str], present: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""Tables: reading their cells, deciding what each column is, and encoding them as features."""
