@@ -14,7 +14,7 @@ from snugfit_storage.readers.columns import cell_text
 from snugfit_storage.readers.tables.spelling import plain, tidy
 
 MAX_CLASSES = 10_000
-WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,17}))(?:[.,]0{0,2}|\.0{4,})?")
+WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,17}))(?:\.0*|,00?)?")
 SCIENTIFIC = re.compile(r"[+-]?[0-9](\.[0-9]+)?[eE][+-][0-9]{1,2}")
 PLACEHOLDERS = {"na", "n/a", "#n/a", "<na>", "null", "?", "-"}
 

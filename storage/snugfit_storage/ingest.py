@@ -57,9 +57,7 @@ def ingest(
             _publish(draft, store)
         finally:
             draft.remove()
-    copy = open_copy(store)
-    copy.location = store.location
-    return copy
+    return open_copy(store)
 
 
 def _resident() -> int:

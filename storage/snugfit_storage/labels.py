@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from snugfit_storage.classes import MAX_CLASSES, WHOLE, Classes, Labels, canonical
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.formulas import unescaped
-from snugfit_storage.readers.columns import BLOCK_ROWS, as_text, cell_text, take
+from snugfit_storage.readers.columns import BLOCK_ROWS, ArrayColumn, as_text, cell_text, take
 from snugfit_storage.readers.containers import column_at
 from snugfit_storage.readers.files import reading
 from snugfit_storage.readers.formats import root_node
@@ -21,7 +22,7 @@ from snugfit_storage.readers.objects import column_of_object, is_a, table_of_obj
 from snugfit_storage.readers.opening import locate
 from snugfit_storage.readers.tables.frames import Frame, is_plain_range
 from snugfit_storage.readers.tables.roles import LABEL_NAMES
-from snugfit_storage.readers.tables.spelling import plain_number
+from snugfit_storage.readers.tables.spelling import plain, plain_number
 from snugfit_storage.readers.tables.table import (
     TEXT,
     Block,
@@ -36,6 +37,7 @@ from snugfit_storage.source import Column
 __all__ = ["MAX_CLASSES", "Labels", "read_labels"]
 
 NAME = "the labels"
+GROUPED = re.compile(r"[1-9]\d{0,2}([,. ]\d{3})+")
 
 
 class Entry(NamedTuple):
@@ -85,11 +87,13 @@ def read_labels(
 
 
 def _cells(column: Column) -> Iterator[tuple[int, np.ndarray]]:
-    # Whole chunks at a time, where they are not so large as to be a burden.
-    chunk = getattr(getattr(column, "values", None), "chunk_rows", 1)
-    step = chunk if BLOCK_ROWS < chunk <= 8 * BLOCK_ROWS else BLOCK_ROWS
+    # Whole chunks at a time, since reading less of one takes the same memory and time.
+    chunk = column.values.chunk_rows if isinstance(column, ArrayColumn) else 1
+    step = max(chunk, BLOCK_ROWS - BLOCK_ROWS % chunk)
     for start in range(0, len(column), step):
-        yield start, np.asarray(column.read(start, min(len(column), start + step)))
+        band = np.asarray(column.read(start, min(len(column), start + step)))
+        for first in range(0, len(band), BLOCK_ROWS):
+            yield start + first, band[first : first + BLOCK_ROWS]
 
 
 def _needs_aligning(series: Any, ids: Column) -> bool:
@@ -144,7 +148,7 @@ def _from_table(
         row, key = (
             (own[0], None) if own[0].startswith("Unnamed") and ids is None else (None, own[0])
         )
-    if label is None or (len(own) > 1 and not (row or key or member)):
+    if label is None or label in (row, key) or (len(own) > 1 and not (row or key or member)):
         raise SnugfitError(
             f"{table.name} needs a header with the columns row,label or id,label. "
             f"It has {listed(table.names)}."
@@ -158,7 +162,7 @@ def _from_table(
         codes = _codes(cells[label], block.place, classes)
         rows, keys = (texts_of(cells[name]) if name else [""] * len(codes) for name in (row, key))
         entries += [
-            Entry(canonical(rows[i]), canonical(unescaped(keys[i])), codes[i], block.place(i))
+            Entry(plain(rows[i]), canonical(unescaped(keys[i])), codes[i], block.place(i))
             for i in np.flatnonzero(codes >= 0).tolist()
         ]
     return _from_entries(entries, count, ids, classes)
@@ -197,12 +201,18 @@ def _from_entries(entries: list[Entry], count: int, ids: Column | None, classes:
 
 
 def _row_number(entry: Entry, count: int) -> int:
-    if not WHOLE.fullmatch(entry.row) or not 0 <= int(entry.row) < count:
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", entry.row):
+        raise SnugfitError(
+            f"{entry.place}: the row '{entry.row}' may have decimals or a thousands separator. "
+            "Write row numbers as bare digits."
+        )
+    row = re.sub(r"\D", "", entry.row) if GROUPED.fullmatch(entry.row) else canonical(entry.row)
+    if not WHOLE.fullmatch(row) or not 0 <= int(row) < count:
         raise SnugfitError(
             f"{entry.place}: '{entry.row}' is not a row of the data. "
-            f"Rows are plain whole numbers from 0 to {count - 1}."
+            f"Rows are whole numbers from 0 to {count - 1}."
         )
-    return int(entry.row)
+    return int(row)
 
 
 def _same_id(typed: str, actual: str) -> bool:

@@ -38,7 +38,7 @@ class Input(ABC):
 
     name: str  # for messages; free of credentials
     shape: tuple[int, int]  # rows, and feature columns once encoded
-    shape_is_exact: bool = True  # text is only measured when it is staged
+    shape_is_exact: bool = True  # rows of text, and a table's categories, are counted by `stage`
     values_per_row: float  # the column count, or the mean stored entries of a sparse row
     has_ids: bool = False
     location: str | None = None  # the absolute path or URL of the container, if stored

@@ -14,11 +14,11 @@ from snugfit_storage.readers.arrays import PIECE
 from snugfit_storage.readers.zarr_nodes import COPY_MARK, ZarrNode
 from snugfit_storage.rowarray import METADATA, TEXT, RowArray, write_group
 from snugfit_storage.source import Input, Rows, Source
-from snugfit_storage.store import Store
+from snugfit_storage.store import MemoryStore, Store
 
 CHUNK_BYTES = PIECE
 COLUMN_CHUNK_ROWS = 8192
-WRITER_BYTES = 20 * PIECE  # a chunk of each array, its copies on the way out, and numcodecs
+WRITER_BYTES = 12 * PIECE  # a chunk of each array, its copies on the way out, and numcodecs
 SCRATCH = "scratch"
 
 
@@ -47,7 +47,9 @@ class Copyable(Input):
             store.remove()
             self.write_copy(store, self.scan(store / SCRATCH, memory, advance))
         copy = open_copy(store)
-        copy.name, copy.location = self.name, self.location
+        copy.name = self.name
+        if copy.labels is not None:
+            copy.labels.values.name = self.name
         copy.known_fingerprint = self.fingerprint()
         return copy
 
@@ -93,7 +95,9 @@ class Copyable(Input):
 def open_copy(store: Store) -> Any:
     from snugfit_storage.readers.containers import open_member
 
-    return open_member(ZarrNode(store), ["X"])
+    copy = open_member(ZarrNode(store), ["X"])
+    copy.location = None if isinstance(store, MemoryStore) else store.location
+    return copy
 
 
 class Appender:

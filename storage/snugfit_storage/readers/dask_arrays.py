@@ -6,6 +6,7 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ CHUNK_COPIES = 4  # a chunk, the two that it may be computed from, and the one b
 
 def _scheduler() -> str | None:
     """One chunk at a time here, unless a cluster is in use and may hold the chunks."""
-    distributed = sys.modules.get("distributed")
-    return None if distributed and distributed.client._get_global_client() else "synchronous"
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            distributed.default_client()
+            return None
+    return "synchronous"
 
 
 def computed(collection: Any) -> Any:

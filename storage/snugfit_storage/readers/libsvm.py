@@ -17,7 +17,7 @@ from snugfit_storage.readers.matrices import check_matrix
 from snugfit_storage.readers.schema import Schema, feature_count
 from snugfit_storage.store import Store, without_credentials
 
-IMPORT_BYTES = 135_000_000  # scikit-learn, which brings pandas and Arrow where they are installed
+IMPORT_BYTES = 155_000_000  # scikit-learn, which brings pandas and Arrow where they are installed
 PIECE_COPIES = 24
 BOM = b"\xef\xbb\xbf"
 FIRST_ENTRY = re.compile(rb"^[ \t]*[-+\d.eE,]+([ \t]+qid:\d+)?[ \t]+\d+:[^\s,;:]+(\s|$)", re.M)
@@ -77,7 +77,9 @@ class Libsvm(Copyable):
             if len(labels):
                 yield Batch(csr_array(rows), labels=labels)
                 advance(len(labels))
-        if unseen > UNSEEN_SHARE * entries:
+        # Unless the run was fitted on LIBSVM text, only the width shows which index comes first.
+        unproven = self.like and "first_index" not in self.like and width != self.shape[1]
+        if unproven or unseen > UNSEEN_SHARE * entries:
             raise SnugfitError(
                 f"{self.name} has {width:,} columns, but the run was fitted on {self.shape[1]:,}. "
                 "Give it data with the same features."

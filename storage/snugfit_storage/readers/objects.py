@@ -113,8 +113,8 @@ def _numbers(array: Array) -> Array:
 
 def _labelled(value: Any) -> Matrix:
     variable = value.variable
-    lazy = variable.chunks is None and not variable._in_memory
-    matrix = Dense(Sliced(NAME, variable)) if lazy else _bare(variable.data)
+    # Asking for its data would load all of an array that is still on disk.
+    matrix = _bare(variable.data) if variable.chunks else Dense(Sliced(NAME, variable))
     rows, columns = (value.indexes.get(dimension) for dimension in value.dims[:2])
     ids = None
     if rows is not None and not is_plain_range(rows.to_flat_index().rename(None)):

@@ -68,7 +68,7 @@ def _simple_array(store: Store, metadata: dict[str, Any]) -> Array | None:
         if metadata.get("filters") or not isinstance(metadata["dtype"], str):
             return None
         dtype, chunks = np.dtype(metadata["dtype"]), metadata["chunks"]
-        key = metadata.get("dimension_separator", ".").join(["{}"] * len(shape))
+        key = (metadata.get("dimension_separator") or ".").join(["{}"] * len(shape))
         fortran, compressor = metadata["order"] == "F", (metadata["compressor"] or {}).get("id")
     else:
         serialiser, *rest = metadata["codecs"]

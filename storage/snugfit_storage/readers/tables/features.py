@@ -177,6 +177,9 @@ class TableInput(Copyable):
             many = f"free text, or more than {MAX_CATEGORIES} categories"
             self.roles.left_out[feature.name] = many if parser.too_many else "no values"
             return None
+        if feature.kind == "category" and len(parser.codes) == 1 and not empty:
+            self.roles.left_out[feature.name] = "the same text in every row"
+            return None
         if feature.kind == "category":
             self.outcomes[feature.name] = f"{len(parser.codes)} categories, one-hot"
             return entry | {"categories": sorted(parser.codes)}

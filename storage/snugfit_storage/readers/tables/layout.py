@@ -108,6 +108,8 @@ def find_layout(name: str, text: str, known: Collection[str], ragged: bool) -> L
         comment = head.pop(0)
     first, body = head[0], [record.cells for record in head[1:] if len(record.cells) >= width]
     cells = first.cells
+    if ragged and width == 1 and resembles_number(cells[0]):  # the count of labels will tell
+        return Layout(separator, None, width, first.line)
     if len(cells) == width - 1 > 1 and not any(map(resembles_number, cells)):
         trailing = all(not row[-1].strip() for row in body)
         cells = [*cells, ""] if trailing else ["", *cells]  # R leaves its row names unnamed
@@ -119,6 +121,8 @@ def find_layout(name: str, text: str, known: Collection[str], ragged: bool) -> L
             f"{name}, line {first.line}: '{separator.join(cells)[:40]}' does not name all {width} "
             "columns. Delete titles and notes above the header, and keep one row of names."
         )
+    if is_header and body and {cell.strip() for cell in body[0]} in ({"-"}, {"-", ""}):
+        raise SnugfitError(f"{name}, line {head[1].line}: a row of units, not data. Delete it.")
     if is_header:
         breaks = sum(len(re.findall(r"\r\n|\r|\n", cell)) for cell in cells)
         return Layout(separator, cells, len(cells), first.line + 1 + breaks)
