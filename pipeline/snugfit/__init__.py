@@ -1,0 +1,24 @@
+"""Label millions of rows from a few labels, inside a memory budget."""
+
+import importlib
+from typing import Any
+
+from snugfit.api import fit, ingest, open_run, plan
+from snugfit_storage.errors import BudgetError, DamagedError, SnugfitError
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "ClusterKernel": "snugfit.estimators",
+    "ClusterKernelClassifier": "snugfit.estimators",
+    "Plan": "snugfit.planning.plans",
+    "Run": "snugfit.run",
+}
+__all__ = ["BudgetError", "DamagedError", "SnugfitError", "fit", "ingest", "open_run", "plan"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'snugfit' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -16,6 +16,10 @@ class DamagedError(SnugfitError):
     """A stored object is missing or fails its checksum."""
 
 
+class DiskFullError(SnugfitError):
+    """No space is left. The work so far is kept."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import shutil
@@ -20,6 +21,26 @@ class Store(ABC):
     """Keys are '/'-separated. Reading an absent key raises FileNotFoundError."""
 
     location: str
+    owner: object = None  # a temporary place lasts while any store in it holds its owner
+
+    def kept_by(self, owner: object) -> Store:
+        kept = copy.copy(self)
+        kept.owner = owner
+        return kept
+
+    def in_memory(self) -> MemoryStore:
+        """A copy of everything below the root."""
+        copied, waiting = MemoryStore(), self.names()
+        while waiting:
+            key = waiting.pop()
+            if (self / key).is_object():
+                copied.write(key, [self.read(key)])
+            else:
+                waiting += [f"{key}/{name}" for name in (self / key).names()]
+        return copied
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "owner"}
 
     def __str__(self) -> str:
         return without_credentials(self.location)
@@ -45,23 +66,41 @@ class Store(ABC):
     def remove(self, prefix: str = "") -> None:
         """Delete a key or all below a prefix, if there is any."""
 
+    @abstractmethod
+    def sibling(self, suffix: str) -> Store:
+        """The place beside this one whose name has `suffix` added."""
+
+    @abstractmethod
+    def is_object(self) -> bool:
+        """Whether the root is itself a file."""
+
+    @abstractmethod
     def size(self) -> int:
         """Bytes of everything below the root."""
-        raise NotImplementedError
 
-    def move_to(self, target: Store) -> None:
-        """Move everything to an empty place in the same file system."""
-        raise NotImplementedError
+    @abstractmethod
+    def hand_over(self, target: Store) -> None:
+        """Bring everything to an empty place in the same file system.
+
+        Even after a crash, this place is either whole or gone.
+        """
 
 
 class LocalStore(Store):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], owner: object = None) -> None:
         # Absolute, so that it means the same on a worker with another working folder.
         self.path = Path(path).expanduser().absolute()
         self.location = str(self.path)
+        self.owner = owner
 
     def __truediv__(self, prefix: str) -> LocalStore:
-        return LocalStore(self.path / prefix)
+        return LocalStore(self.path / prefix, self.owner)
+
+    def sibling(self, suffix: str) -> LocalStore:
+        return LocalStore(f"{self.path.resolve()}{suffix}", self.owner)
+
+    def is_object(self) -> bool:
+        return self.path.is_file()
 
     def write(self, key: str, buffers: Iterable[Buffer]) -> None:
         final = self.path / key
@@ -94,9 +133,9 @@ class LocalStore(Store):
             path.unlink(missing_ok=True)
 
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self.path.rglob("*") if path.is_file())
+        return _folder_size(self.location) if self.path.is_dir() else 0
 
-    def move_to(self, target: Store) -> None:
+    def hand_over(self, target: Store) -> None:
         Path(target.location).parent.mkdir(parents=True, exist_ok=True)
         self.path.rename(target.location)
 
@@ -104,11 +143,18 @@ class LocalStore(Store):
 class RemoteStore(Store):
     """An fsspec URL. Only the URL is pickled: each process finds its own credentials."""
 
-    def __init__(self, url: str) -> None:
-        self.location = url.rstrip("/")
+    def __init__(self, url: str, owner: object = None) -> None:
+        self.location, self.owner = url.rstrip("/"), owner
 
     def __truediv__(self, prefix: str) -> RemoteStore:
-        return RemoteStore(f"{self.location}/{prefix}")
+        return RemoteStore(f"{self.location}/{prefix}", self.owner)
+
+    def sibling(self, suffix: str) -> RemoteStore:
+        return RemoteStore(self.location + suffix, self.owner)
+
+    def is_object(self) -> bool:
+        filesystem, path = self._resolve()
+        return filesystem.isfile(path)
 
     def _resolve(self, key: str = "") -> tuple[Any, str]:
         return filesystem_of(f"{self.location}/{key}".rstrip("/"))
@@ -143,12 +189,11 @@ class RemoteStore(Store):
         filesystem, path = self._resolve()
         return filesystem.du(path)
 
-    def move_to(self, target: Store) -> None:
+    def hand_over(self, target: Store) -> None:
         filesystem, path = self._resolve()
         destination = filesystem_of(target.location)[1]
         keys = filesystem.find(path)
         filesystem.copy(keys, [destination + key.removeprefix(path) for key in keys])
-        filesystem.rm(keys)
 
 
 class MemoryStore(Store):
@@ -160,6 +205,12 @@ class MemoryStore(Store):
 
     def __truediv__(self, prefix: str) -> MemoryStore:
         return MemoryStore(self.objects, f"{self.location}/{prefix}")
+
+    def sibling(self, suffix: str) -> MemoryStore:
+        return MemoryStore(self.objects, self.location + suffix)
+
+    def is_object(self) -> bool:
+        return self.location in self.objects
 
     def write(self, key: str, buffers: Iterable[Buffer]) -> None:
         self.objects[f"{self.location}/{key}"] = b"".join(buffers)
@@ -174,15 +225,29 @@ class MemoryStore(Store):
         return _scatter(memoryview(self.read(key))[offset:], targets)
 
     def names(self) -> list[str]:
-        root = f"{self.location}/"
-        below = (key.removeprefix(root) for key in list(self.objects) if key.startswith(root))
-        return list({key.partition("/")[0] for key in below})
+        return list({key[1:].partition("/")[0] for key in self._below() if key})
 
     def remove(self, prefix: str = "") -> None:
-        root = f"{self.location}/{prefix}".rstrip("/")
-        for key in list(self.objects):
-            if key == root or key.startswith(f"{root}/"):
-                del self.objects[key]
+        place = self / prefix if prefix else self
+        for key in place._below():
+            del self.objects[place.location + key]
+
+    def size(self) -> int:
+        return sum(len(self.objects[self.location + key]) for key in self._below())
+
+    def hand_over(self, target: Store) -> None:
+        for key in self._below():
+            self.objects[target.location + key] = self.objects.pop(self.location + key)
+
+    def _below(self) -> list[str]:
+        root = f"{self.location}/"
+        keys = [key for key in list(self.objects) if key.startswith(root) or key == self.location]
+        return [key.removeprefix(self.location) for key in keys]
+
+
+def _folder_size(path: str) -> int:
+    with os.scandir(path) as entries:
+        return sum(_folder_size(e.path) if e.is_dir() else e.stat().st_size for e in entries)
 
 
 def _scatter(content: bytes | memoryview, targets: Iterable[memoryview]) -> int:

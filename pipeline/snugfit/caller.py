@@ -1,0 +1,37 @@
+"""The moment and the memory from which a call's budgets count."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+from snugfit.execution.memory import available_bytes, resident_bytes, share_one_arena
+
+
+@dataclass(frozen=True)
+class Caller:
+    started: float
+    baseline: int  # resident bytes that are the caller's and not ours
+
+    _whole_process: ClassVar[Caller | None] = None
+
+    @classmethod
+    def own_the_process(cls) -> None:
+        """For the command line, whose budgets cover the interpreter too."""
+        share_one_arena()
+        cls._whole_process = cls(time.monotonic() - time.process_time(), 0)
+
+    def used(self) -> int:
+        return max(0, resident_bytes() - self.baseline)
+
+    def allowed(self, memory: int | None) -> int:
+        """The budget, or by default half of what is available."""
+        return memory or (available_bytes() + self.used()) // 2
+
+    def room(self, memory: int | None) -> int:
+        return self.allowed(memory) - self.used()
+
+    @classmethod
+    def now(cls) -> Caller:
+        return cls._whole_process or cls(time.monotonic(), resident_bytes())

@@ -1,0 +1,41 @@
+"""What the linear classifier sees of a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugfit.solvers.landmarks import LandmarkKernel
+
+
+@dataclass(frozen=True)
+class Features:
+    """Three groups side by side, each of about unit length.
+
+    "samples" are the leading part of the virtual samples. "kernel" are Nyström features whose
+    landmarks are labelled rows, and "linear" is the reduced row itself.
+    """
+
+    sample_columns: int
+    sample_scale: float
+    kernel: LandmarkKernel
+
+    @property
+    def linear_scale(self) -> float:
+        return float(np.sqrt(2 / self.kernel.width))
+
+    def columns(self, groups: tuple[str, ...]) -> np.ndarray:
+        sizes = self.sample_columns, self.kernel.whitener.shape[1], self.kernel.landmarks.shape[1]
+        return np.flatnonzero(np.isin(np.repeat(["samples", "kernel", "linear"], sizes), groups))
+
+    def __call__(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
+        leading = samples[:, : self.sample_columns] * self.sample_scale
+        linear = bounded(points * self.linear_scale)
+        return np.hstack([leading, self.kernel.features(points), linear])
+
+
+def bounded(rows: np.ndarray, longest: float = 5.0) -> np.ndarray:
+    """Rows cut to a length that ordinary ones stay under, so that no outlier steers a fit."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows * (longest / np.maximum(lengths, longest))[:, None]

@@ -1,0 +1,93 @@
+"""The labelled rows: gathered once, weighted by class, and sampled class by class."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
+from snugfit.kernels import lottery, mixed_bits, row_hashes
+from snugfit.rows import RowBlocks
+from snugfit_storage.labels import Labels
+from snugfit_storage.records import Record, load_record, save_record
+from snugfit_storage.rowarray import RowArray
+from snugfit_storage.store import Store
+
+PIECE_ROWS = 2048
+TASK_ROWS = 8 * PIECE_ROWS
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Stored in pieces. Positions count through the labels in row order."""
+
+    store: Store
+    starts: np.ndarray  # of each piece, then the end
+    codes: np.ndarray
+    distinct: np.ndarray  # False for a further copy with the same label, which would leak
+
+    def pieces(self, span: Span) -> Iterator[tuple[slice, Record]]:
+        for piece in range(*span):
+            positions = slice(*self.starts[piece : piece + 2])
+            yield positions, load_record(self.store, str(positions.start))
+
+    @property
+    def tasks(self) -> list[Span]:
+        return consecutive_groups(np.diff(self.starts), TASK_ROWS)
+
+    def take(self, positions: np.ndarray) -> Record:
+        """The "samples" and "points" at sorted positions."""
+        parts: Record = {"samples": [], "points": []}
+        for held, piece in self.pieces((0, len(self.starts) - 1)):
+            low, high = np.searchsorted(positions, [held.start, held.stop])
+            for name, found in parts.items():
+                found.append(piece[name][positions[low:high] - held.start])
+        return {name: np.concatenate(found) for name, found in parts.items()}
+
+    def stratified(self, size: int, seed: int) -> np.ndarray:
+        """Up to `size` sorted positions of distinct rows, shared as evenly as classes allow."""
+        positions = np.flatnonzero(self.distinct)
+        order = positions[np.lexsort((lottery(positions, seed), self.codes[positions]))]
+        turn = np.arange(len(order)) - np.searchsorted(self.codes[order], self.codes[order])
+        return np.sort(order[np.argsort(turn, kind="stable")[:size]])
+
+
+def gather_labelled(
+    engine: Engine, labels: Labels, samples: RowArray, reduced: RowArray, blocks: RowBlocks
+) -> LabelledRows:
+    store = engine.scratch / "labelled"
+    bounds = np.searchsorted(labels.rows, [*(start for start, _ in blocks.spans), blocks.rows])
+    pieces = [
+        (low + start, labels.rows[low + start : low + stop])
+        for low, high in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)
+        for start, stop in spans(high - low, PIECE_ROWS)
+    ]
+    task = functools.partial(_gather, samples, reduced, store)
+    hashes = engine.map("gather", task, pieces).joined()["hashes"]
+    distinct = np.zeros(len(hashes), bool)
+    distinct[np.unique(hashes ^ mixed_bits(labels.codes, 0), return_index=True)[1]] = True
+    starts = np.array([*(start for start, _ in pieces), len(hashes)])
+    return LabelledRows(store, starts, labels.codes, distinct)
+
+
+def _gather(
+    samples: RowArray, reduced: RowArray, store: Store, item: tuple[int, np.ndarray]
+) -> Record:
+    position, rows = item
+    points = reduced.take(rows)
+    save_record(store, str(position), {"samples": samples.take(rows), "points": points})
+    return {"hashes": row_hashes(points)}
+
+
+def likely_shares(counts: np.ndarray) -> np.ndarray:
+    """Class shares, drawn towards equal by as much as chance could explain their differences.
+
+    This is the James-Stein rule. With few labels, uneven counts are mostly luck.
+    """
+    expected = counts.mean()
+    chi_square = np.sum((counts - expected) ** 2) / expected
+    pull = min(1.0, 1.5 * (len(counts) - 1) / max(chi_square, 1e-9))
+    return pull / len(counts) + (1 - pull) * counts / counts.sum()

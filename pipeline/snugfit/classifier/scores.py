@@ -1,0 +1,57 @@
+"""How good predictions are, as plain values that go into a run's attributes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+CONFIDENCE_BINS = 15
+
+
+def accuracy_with_interval(value: float, size: float) -> dict[str, float]:
+    """With Wilson's 95% interval."""
+    value, z = float(value), 1.96
+    middle = (value + z**2 / (2 * size)) / (1 + z**2 / size)
+    half = (
+        z * np.sqrt(max(value * (1 - value), 0) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
+    )
+    return {
+        "value": value,
+        "low": max(0.0, float(middle - half)),
+        "high": min(1.0, float(middle + half)),
+    }
+
+
+def class_counts(
+    truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | int = 1
+) -> np.ndarray:
+    """For each class: the rows rightly given it, those that have it, and all that were given it."""
+    cases = (truth, truth == predicted), (truth, truth >= 0), (predicted, truth >= 0)
+    return np.array([np.bincount(codes, weights * counted, classes) for codes, counted in cases])
+
+
+def class_table(classes: Sequence[Any], counts: np.ndarray) -> list[dict[str, Any]]:
+    """Precision and recall of each class. None where no row bears on one."""
+    hits, given, chosen = counts
+    return [
+        {
+            "class": name,
+            "precision": float(hits[code] / chosen[code]) if chosen[code] else None,
+            "recall": float(hits[code] / given[code]) if given[code] else None,
+        }
+        for code, name in enumerate(classes)
+    ]
+
+
+def calibration_gaps(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
+    """Confidence less accuracy, summed within equal bins of confidence."""
+    bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(np.int64)
+    return np.bincount(bins, confidence - correct, CONFIDENCE_BINS)
+
+
+def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float | None:
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    if not (len(negatives) and len(positives)):
+        return None
+    below = sum(np.searchsorted(negatives, positives, side).mean() for side in ("left", "right"))
+    return float(below / (2 * len(negatives)))

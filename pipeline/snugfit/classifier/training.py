@@ -1,0 +1,255 @@
+"""From labels and stored features to predictions for every row, with an estimate of their worth."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from snugfit.classifier import ridge, svm
+from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax
+from snugfit.classifier.features import Features
+from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled, likely_shares
+from snugfit.classifier.predictor import Predictor, write_predictions
+from snugfit.classifier.priors import class_shares
+from snugfit.classifier.ridge import Expert, Fit, HeldOut
+from snugfit.classifier.scores import accuracy_with_interval, class_counts, class_table
+from snugfit.execution.engine import Engine, Span
+from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes
+from snugfit.model import Model
+from snugfit.rows import RowBlocks, chunk_spans, drawn
+from snugfit.solvers.landmarks import LandmarkKernel
+from snugfit_storage.labels import Labels
+from snugfit_storage.records import Record, save_group
+from snugfit_storage.rowarray import RowArray
+from snugfit_storage.store import Store
+
+GRAPH = Expert("graph", ("samples",), 1.0, trust=4.0)
+SAMPLES = Expert("samples", ("samples",), 0.1)
+KERNEL = Expert("kernel", ("kernel",), 0.1)  # also the model on the labelled rows alone
+LINEAR = Expert("linear", ("linear",), 0.3)
+JOINT = Expert("joint", ("samples", "kernel", "linear"), 0.6)
+TILT = 0.25  # shrinkage favours classes with many labels, beyond what row weights undo
+PRIOR_VALUES = 2**19
+LISTED_SUSPECTS = 20
+SUSPECT_BELIEF = 0.3  # of what a blind guess would give the label
+
+
+@dataclass(frozen=True)
+class Training:
+    classifier: str
+    class_prior: Mapping[Any, float] | str | None
+    anchors: int  # labelled rows that serve as landmarks
+    svm_rows: int
+    seed: int
+
+
+def held_out_rows(anchors: int, classes: int) -> int:
+    return max(256, min(2 * anchors, 2**19 // classes))
+
+
+def training_bytes(
+    labels: int, classes: int, anchors: int, columns: int, dimensions: int
+) -> tuple[int, int]:
+    """For a task, and for the small problems."""
+    width = columns + dimensions + min(labels, anchors)
+    held = min(labels, held_out_rows(anchors, classes))
+    task = 16 * width * (width + classes) + 12 * min(labels, PIECE_ROWS) * width + 6 * tile_bytes(1)
+    solving = 12 * width**2 + eigenpairs_bytes(width) + 12 * held * width
+    return task, solving + 8 * classes * (10 * held + 8 * width) + 80 * labels + 16 * PRIOR_VALUES
+
+
+def classify(
+    engine: Engine,
+    model: Model,
+    labels: Labels,
+    samples: RowArray,
+    reduced: RowArray,
+    blocks: RowBlocks,
+    target: Store,
+    training: Training,
+) -> dict[str, Any]:
+    """Write the predictions and the classifier below `target`, and return their summary."""
+    counts = np.bincount(labels.codes, minlength=len(labels.classes))
+    prior = class_shares(training.class_prior, labels.classes)
+
+    def learn() -> Record:
+        # The anchors follow the budget, so another attempt's half-done passes are of no use.
+        afresh = replace(engine, resumed=False)
+        rows = gather_labelled(afresh, labels, samples, reduced, blocks)
+        predictor, checked = _train(afresh, model, rows, counts, training)
+        if prior is not None:
+            offsets = _prior_offsets(
+                afresh, predictor, samples, reduced, blocks, prior, training.seed
+            )
+            predictor = replace(predictor, offsets=predictor.offsets + offsets)
+            checked["logits"] += offsets
+        return vars(predictor) | checked
+
+    learnt = engine.once("classifier", learn)
+    predictor = Predictor(**{name: learnt[name] for name in Predictor.__dataclass_fields__})
+    found = write_predictions(
+        engine, predictor, model.sketch, samples, reduced, blocks, target, labels
+    )
+
+    positions = learnt["positions"]
+    truth, belief = labels.codes[positions], found["belief"]
+    belief[positions] = softmax(learnt["logits"])[np.arange(len(positions)), truth]
+    given = {"rows": labels.rows, "codes": labels.codes, "belief": belief}
+    save_group(target / "model/classifier", vars(predictor))
+    save_group(target / "model/labels", given)
+    worst = np.argsort(belief, kind="stable")[:LISTED_SUSPECTS]
+    suspects = labels.rows[worst[belief[worst] < SUSPECT_BELIEF / len(counts)]].tolist()
+    return _summary(labels, counts, prior, learnt, found, blocks.rows) | {"suspects": suspects}
+
+
+def _train(
+    engine: Engine, model: Model, rows: LabelledRows, counts: np.ndarray, training: Training
+) -> tuple[Predictor, Record]:
+    """The predictor, and what it says of the held-out rows."""
+    combined = bool(model.graph and model.kernel)
+    experts = [GRAPH, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
+    anchor_positions = rows.stratified(training.anchors, training.seed)
+    anchors = rows.take(anchor_positions)
+    kernel = LandmarkKernel.of(anchors["points"], model.sketch.spread)
+    features = Features(len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel)
+
+    # Copies are fitted once, but each class keeps the share that all its labels give it.
+    shares = likely_shares(counts)
+    fitted = np.bincount(rows.codes[rows.distinct], minlength=len(counts))
+    class_weights = shares * fitted.sum() / fitted
+    positions = rows.stratified(held_out_rows(training.anchors, len(counts)), training.seed)
+    positions = positions[fitted[rows.codes[positions]] > 1]  # else its class would vanish
+    codes = rows.codes[positions]
+    represents = counts[codes] / np.bincount(codes, minlength=len(counts))[codes]
+    held_out = HeldOut(features(**rows.take(positions)), codes, class_weights[codes], represents)
+
+    products = ridge.normal_equations(engine, rows, features, class_weights, shares)
+    fits = {
+        expert: ridge.fit_expert(
+            expert, features.columns(expert.groups), products, held_out, shares
+        )
+        for expert in dict.fromkeys([*experts, KERNEL])
+    }
+    del products, held_out
+    if training.classifier == "svm":
+        experts, weights = experts[-1:], np.ones(1)
+        fit, intercepts = _svm_fit(rows, features, experts[0], positions, shares, training)
+    else:
+        fit, weights = ridge.blend(experts, [fits[expert] for expert in experts])
+        intercepts = shares
+
+    tilt = (shares * counts.sum() / counts) ** TILT
+    factors = tilt * fit_sharpness(fit.held_out_scores * tilt, codes, represents)
+
+    def part(group: str) -> np.ndarray:
+        return (fit.coefficients[features.columns((group,))] * factors).astype(np.float32)
+
+    unused = np.empty((0, len(counts)), np.float32)
+    predictor = Predictor(
+        sample_weights=part("samples") * features.sample_scale,
+        anchor_weights=kernel.whitener @ part("kernel") if combined else unused,
+        point_weights=part("linear") if combined else unused,
+        offsets=(intercepts * factors).astype(np.float32),
+        anchors=anchors["points"],
+        anchor_samples=anchors["samples"][:, : features.sample_columns] * features.sample_scale**2,
+        width=kernel.width,
+        label_radius=_label_radius(anchors["points"], rows.codes[anchor_positions]),
+    )
+    return predictor, {
+        "positions": positions,
+        "represents": represents,
+        "logits": fit.held_out_scores * factors,
+        "alone": fits[KERNEL].held_out_scores.argmax(axis=1),
+        "expert_names": np.array([expert.name for expert in experts]),
+        "expert_weights": weights,
+    }
+
+
+def _svm_fit(
+    rows: LabelledRows,
+    features: Features,
+    expert: Expert,
+    held_out: np.ndarray,
+    shares: np.ndarray,
+    training: Training,
+) -> tuple[Fit, np.ndarray]:
+    positions = np.union1d(held_out, rows.stratified(training.svm_rows, training.seed))
+    codes, columns = rows.codes[positions], features.columns(expert.groups)
+    values = features(**rows.take(positions))
+    coefficients = np.zeros((values.shape[1], len(shares)))
+    weights = shares * len(codes) / np.maximum(1, np.bincount(codes, minlength=len(shares)))
+    values = values[:, columns]
+    coefficients[columns], intercepts, scores = svm.fit_svm(values, codes, weights, training.seed)
+    return Fit(coefficients, scores[np.searchsorted(positions, held_out)]), intercepts
+
+
+def _label_radius(points: np.ndarray, codes: np.ndarray) -> float:
+    distances = DistancesTo(points)(points)
+    distances[codes[:, None] != codes] = np.inf
+    np.fill_diagonal(distances, np.inf)
+    nearest = distances.min(axis=1)
+    nearest = nearest[np.isfinite(nearest)]
+    return float(np.quantile(nearest, 0.9, method="lower")) if len(nearest) else 0.0
+
+
+def _prior_offsets(
+    engine: Engine,
+    predictor: Predictor,
+    samples: RowArray,
+    reduced: RowArray,
+    blocks: RowBlocks,
+    prior: np.ndarray,
+    seed: int,
+) -> np.ndarray:
+    share = max(256, PRIOR_VALUES // len(prior)) / blocks.rows
+    task = functools.partial(_sampled_logits, predictor, samples, reduced, share, seed)
+    logits = engine.map("prior", task, blocks.spans).joined()["logits"]
+    return match_shares(logits, prior).astype(np.float32)
+
+
+def _sampled_logits(
+    predictor: Predictor, samples: RowArray, reduced: RowArray, share: float, seed: int, span: Span
+) -> Record:
+    steps = (drawn(step, share, seed) for step in chunk_spans(span, samples))
+    logits = [predictor.logits(samples.take(rows), reduced.take(rows))[0] for rows in steps]
+    return {"logits": np.concatenate(logits)}
+
+
+def _summary(
+    labels: Labels,
+    counts: np.ndarray,
+    prior: np.ndarray | None,
+    learnt: Record,
+    found: Record,
+    rows: int,
+) -> dict[str, Any]:
+    truth, predicted = labels.codes[learnt["positions"]], learnt["logits"].argmax(axis=1)
+    weights = learnt["represents"] * (1 if prior is None else (prior / counts)[truth])
+    table = class_table(labels.classes, class_counts(truth, predicted, len(counts), weights))
+    for entry, count, total in zip(
+        table, counts.tolist(), found["predicted"].tolist(), strict=True
+    ):
+        entry |= {"labels": count, "predicted_share": total / rows}
+    # Where most classes have a single label, the others say little about the whole.
+    known = 2 * np.count_nonzero(np.bincount(truth)) > len(counts)
+
+    def accuracy(guesses: np.ndarray) -> dict[str, float] | None:
+        if not known:
+            return None
+        size = weights.sum() ** 2 / (weights @ weights)  # what rows of unequal weight amount to
+        return accuracy_with_interval(np.average(guesses == truth, weights=weights), size)
+
+    return {
+        "labels": len(labels.rows),
+        "accuracy": accuracy(predicted),
+        "labels_alone": accuracy(learnt["alone"]),
+        "per_class": table,
+        "unreached_share": int(found["unreached"]) / rows,
+        "experts": dict(
+            zip(learnt["expert_names"].tolist(), learnt["expert_weights"].tolist(), strict=True)
+        ),
+    }

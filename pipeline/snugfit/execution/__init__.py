@@ -1,0 +1,1 @@
+"""Running work in row blocks on Dask. Nothing here knows about the methods."""

@@ -1,0 +1,81 @@
+"""How much memory there is, how much is in use, and keeping the allocator from hoarding it."""
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+MMAP_THRESHOLD = 32 * 2**20
+TRIM_THRESHOLD = 64 * 2**20
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def available_bytes() -> int:
+    """Free memory, within the limit of every control group above this process."""
+    return min(psutil.virtual_memory().available, *cgroup_room(), sys.maxsize)
+
+
+def cgroup_room(
+    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
+) -> Iterator[int]:
+    """The room under each memory limit. SLURM sets its limit on a parent of the job's group."""
+    for version_1, group in _cgroups(membership, mount, "memory"):
+        limit_file, held = (
+            ("memory.limit_in_bytes", "total_rss") if version_1 else ("memory.max", "anon")
+        )
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            limit = int((group / limit_file).read_text())
+            used = 0
+            with suppress(OSError, KeyError):  # the page cache is not counted: it gives way
+                words = (group / "memory.stat").read_text().split()
+                used = int(dict(zip(words[::2], words[1::2], strict=True))[held])
+            yield max(0, limit - used)
+
+
+def usable_cores() -> int:
+    from dask.system import CPU_COUNT  # respects affinity and control groups
+
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else CPU_COUNT
+    return min(CPU_COUNT, affinity)
+
+
+def _cgroups(membership: Path, mount: Path, controller: str) -> Iterator[tuple[bool, Path]]:
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                yield bool(controllers), mount / (controller if controllers else "") / group
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def share_one_arena() -> None:
+    """Stop glibc from keeping freed memory for each thread. Call before any thread starts.
+
+    It cannot be undone, so only a process that is ours calls it.
+    """
+    if libc := _glibc():
+        libc.mallopt(M_ARENA_MAX, 1)
+        libc.mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD)
+        libc.mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD)
+
+
+def release_freed_memory() -> None:
+    if libc := _glibc():
+        libc.malloc_trim(0)

@@ -1,0 +1,197 @@
+"""The main job: source → reduced rows → eigenpairs → virtual samples → predictions → run."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from snugfit.classifier.training import Training, classify
+from snugfit.execution.engine import Engine
+from snugfit.graph.affinity import build_graph
+from snugfit.graph.embedding import GraphEmbedding, store_eigenvectors
+from snugfit.graph.export import export_graph
+from snugfit.graph.index import Membership, build_index
+from snugfit.intake import take_in_rows
+from snugfit.kernels import distinct_rows
+from snugfit.model import (
+    SKETCH_SAMPLE,
+    Extension,
+    Model,
+    Sketch,
+    write_eigenvalues,
+    write_virtual_samples,
+)
+from snugfit.options import ModelOptions
+from snugfit.planning.costs import EXTENSION_PROBES
+from snugfit.planning.plans import Plan
+from snugfit.preparation.reduction import Reduction
+from snugfit.rows import RowBlocks, sample
+from snugfit.solvers.exact import exact_eigenpairs
+from snugfit.solvers.landmarks import Exploited, KernelEmbedding, LandmarkKernel
+from snugfit.solvers.lank import graph_eigenpairs, patch_count
+from snugfit.solvers.nystrom import inner_rank, nystrom_eigenpairs
+from snugfit.solvers.spgd_svt import spgd_svt
+from snugfit_storage.labels import Labels
+from snugfit_storage.records import Record
+from snugfit_storage.rowarray import RowArray
+from snugfit_storage.source import Source
+from snugfit_storage.store import Store
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """One planned fit. `target` is where the run is put together."""
+
+    engine: Engine
+    plan: Plan
+    options: ModelOptions
+    target: Store
+    deadline: float
+
+    def run(
+        self, source: Source, reduction: Reduction, labels: Labels | None, training: Training
+    ) -> dict[str, Any]:
+        """Write every member of the run, and return the attributes that come of the work."""
+        plan, blocks, target = self.plan, self.blocks, self.target
+        with self.stage("reduce") as engine:
+            places = target / "model/reduced", target / "ids"
+            reduced = take_in_rows(
+                engine, source, reduction, blocks, plan.execution.read_rows, *places
+            )
+            sketch = Sketch(**engine.once("sketch", lambda: self._sketch(engine, reduced)))
+
+        graph = kernel = None
+        graph_rows: Membership | Extension = Extension(EXTENSION_PROBES, plan.execution.wave_blocks)
+        solver: dict[str, Any] = {}
+        if plan.model.graph_rows:
+            graph, members, solver = self._graph_part(reduced)
+            graph_rows = members if plan.model.graph_rows == blocks.rows else graph_rows
+        if plan.model.landmarks:
+            sigma = self.options.sigma
+            width = 2 * (sigma / reduction.unit) ** 2 if sigma else sketch.spread
+            kernel, report = self._kernel_part(reduced, width)
+            solver |= report | {"sigma": (width / 2) ** 0.5 * float(reduction.unit)}
+        model = Model(reduction, sketch, graph, kernel, plan.model.transfer)
+
+        with self.stage("virtual samples") as engine:
+            model.save(target / "model")
+            write_eigenvalues(target, model)
+            count = len(labels) if labels else 0
+            place = target / "virtual_samples"
+            samples = write_virtual_samples(
+                engine, model, reduced, blocks, place, labels=count, graph_rows=graph_rows
+            )
+        if not labels:
+            return {"solver": solver, "classes": [], "summary": None}
+        with self.stage("classify") as engine:
+            summary = classify(engine, model, labels, samples, reduced, blocks, target, training)
+        return {"solver": solver, "classes": labels.classes, "summary": summary}
+
+    def _graph_part(self, reduced: RowArray) -> tuple[GraphEmbedding, Membership, dict[str, Any]]:
+        sizes, seed = self.plan.model, self.options.seed
+        with self.stage("index") as engine:
+            index, members = build_index(
+                engine,
+                reduced,
+                self.blocks,
+                self.target / "model/graph",
+                share=sizes.graph_rows / self.blocks.rows,
+                region_rows=sizes.region_rows,
+                cell_rows=sizes.cell_rows,
+                seed=seed,
+            )
+        search = {"neighbors": sizes.neighbors, "probes": sizes.probes}
+        with self.stage("neighbours") as engine:
+            patches = patch_count(index.nodes, sizes.components)
+            graph = build_graph(
+                engine,
+                index,
+                patches=patches,
+                block_rows=self.blocks.block_rows,
+                seed=seed,
+                **search,
+            )
+            graph_scratch = graph.operator.store, graph.edges.store
+        with self.stage("eigenpairs") as engine:
+            pairs = graph_eigenpairs(
+                graph.on(engine),
+                count=sizes.components,
+                tolerance=sizes.tolerance,
+                most_passes=sizes.iterations,
+                halo_bytes=self.plan.execution.halo_bytes,
+                deadline=self._deadline_for("eigenpairs"),
+                seed=seed,
+            )
+            embedding = store_eigenvectors(engine, index, graph.operator, pairs, **search)
+            graph.operator.discard(*pairs.vectors.parts)
+        if self.options.keep_graph:
+            with self.stage("keep graph") as engine:
+                export_graph(
+                    engine, index, members, graph.edges, self.blocks, self.target / "graph"
+                )
+        self.engine.discard(*graph_scratch)
+        report = {
+            "nodes": index.nodes,
+            "passes": pairs.passes,
+            "residuals": pairs.residuals.tolist(),
+        }
+        return embedding, members, report
+
+    def _kernel_part(
+        self, reduced: RowArray, width: float
+    ) -> tuple[KernelEmbedding, dict[str, Any]]:
+        sizes, seed = self.plan.model, self.options.seed
+        rows = Exploited(reduced, self.blocks, sizes.kernel_rows / self.blocks.rows, seed)
+
+        def choose_landmarks(engine: Engine) -> Record:
+            drawn = sample(
+                engine, "landmarks", self.blocks, {"z": reduced}, 2 * sizes.landmarks + 20, seed
+            )
+            landmarks = distinct_rows(drawn["z"])[: sizes.landmarks]
+            return vars(LandmarkKernel.of(landmarks, width, inner_rank(len(landmarks), sizes.rank)))
+
+        def solve(engine: Engine) -> Record:
+            if sizes.method == "exact":
+                return vars(exact_eigenpairs(engine, reduced, width, sizes.rank))
+            kernel = LandmarkKernel(**engine.once("landmarks", lambda: choose_landmarks(engine)))
+            if sizes.method != "sock":
+                return vars(nystrom_eigenpairs(engine, rows, kernel, sizes.rank))
+            limits = {"most_steps": sizes.iterations, "tolerance": sizes.tolerance}
+            found, report = spgd_svt(
+                engine,
+                rows,
+                kernel,
+                rank=sizes.rank,
+                deadline=self._deadline_for("kernel"),
+                seed=seed,
+                **limits,
+            )
+            return vars(found) | report
+
+        with self.stage("kernel") as engine:
+            solved = engine.once("solved", lambda: solve(engine.within("work")))
+            engine.discard(engine.scratch / "work")
+        kernel = KernelEmbedding(
+            *(solved.pop(name) for name in KernelEmbedding.__dataclass_fields__)
+        )
+        return kernel, {name: value.item() for name, value in solved.items()}
+
+    def _sketch(self, engine: Engine, reduced: RowArray) -> Record:
+        drawn = sample(
+            engine, "sketch", self.blocks, {"z": reduced}, SKETCH_SAMPLE, self.options.seed + 2
+        )
+        return vars(Sketch.of(distinct_rows(drawn["z"])))
+
+    @property
+    def blocks(self) -> RowBlocks:
+        return RowBlocks(self.plan.data["rows"], self.plan.execution.block_rows)
+
+    def stage(self, name: str) -> AbstractContextManager[Engine]:
+        return self.engine.stage(name, self.plan.stages[name].threads)
+
+    def _deadline_for(self, stage: str) -> float:
+        """When a solver must stop, to leave time for the stages after it."""
+        names = list(self.plan.stages)
+        later = names[names.index(stage) + 1 :]
+        return self.deadline - 1.2 * sum(self.plan.stages[name].seconds for name in later)

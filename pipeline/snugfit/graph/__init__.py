@@ -1,0 +1,1 @@
+"""The k-NN graph, built and used out of core."""

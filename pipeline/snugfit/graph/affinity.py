@@ -1,0 +1,209 @@
+"""From nearest neighbours to the symmetric affinity K, block by block."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from snugfit.execution.engine import Engine
+from snugfit.execution.exchange import Exchange, Inbox
+from snugfit.graph.index import NodeIndex
+from snugfit.graph.operator import GraphOperator, save_graph_block
+from snugfit.graph.regions import k_means
+from snugfit.graph.search import Nearest, Search
+from snugfit.kernels import DistancesTo, tiles
+from snugfit_storage.records import Record, load_record, save_record
+from snugfit_storage.store import Store
+
+EDGE = np.dtype([("target", np.int64), ("source", np.int64), ("patch", np.int32), ("weight", "f4")])
+TINY_GROUP = 20  # times k: a closed group up to this size is tied to its surroundings
+
+
+def edge_weights(distances: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """exp(-4d²/d_k²) for sorted squared distances.
+
+    It is level below half of d_k², or a few near-copies would hold each other so tightly that they
+    took an eigenvector for themselves.
+    """
+    distances = np.where(ids < 0, 0, np.maximum(distances, 0))
+    farthest = np.maximum(distances.max(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+    return np.where(ids < 0, 0, np.exp(-4 * np.maximum(distances / farthest, 0.5)))
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Each node's own edges, and the patch of the coarse graph that it belongs to."""
+
+    store: Store
+
+    def of_block(self, block: int) -> Record:
+        return load_record(self.store, str(block))
+
+    def patches(self, block: int) -> np.ndarray:
+        return load_record(self.store, f"{block}.patches")["patches"]
+
+
+@dataclass(frozen=True)
+class Graph:
+    operator: GraphOperator
+    edges: Edges
+    coarse: sparse.csr_array  # K summed over patches of close nodes
+
+    def on(self, engine: Engine) -> Graph:
+        return replace(self, operator=replace(self.operator, engine=engine))
+
+
+def build_graph(
+    engine: Engine,
+    index: NodeIndex,
+    *,
+    neighbors: int,
+    probes: int,
+    patches: int,
+    block_rows: int,
+    seed: int,
+) -> Graph:
+    search = Search.between(engine, index, index.blocks, neighbors + 1, probes)
+    own, blocks = engine.scratch / "own-neighbours", range(index.blocks)
+    asked = engine.map("ask", functools.partial(_search_own_block, search, own), blocks)
+    questions = search.questions.inboxes(asked.stacked("sent"))
+    answered = engine.map("answer", functools.partial(search.answer, block_rows), questions)
+    engine.discard(search.questions.store)
+
+    region_nodes = np.diff(index.cell_starts[index.region_starts])
+    patch_starts = np.cumsum(
+        [0, *np.minimum(region_nodes, -(-region_nodes * patches // index.nodes))]
+    )
+    edges = Edges(engine.scratch / "edges")
+    reverse = Exchange(engine.scratch / "reverse-edges", EDGE, index.blocks)
+    link = functools.partial(_link, search, own, patch_starts, edges, reverse, seed)
+    linked = engine.map("link", link, search.answers.inboxes(answered.stacked("sent")))
+    engine.discard(search.answers.store, own)
+
+    matrix = engine.scratch / "matrix"
+    size = int(patch_starts[-1])
+    join = functools.partial(_symmetrise, index.block_nodes, edges, matrix, size, block_rows)
+    joined = engine.map("symmetrise", join, reverse.inboxes(linked.stacked("sent")))
+    engine.discard(reverse.store)
+
+    halos, parts = [], []
+    for result in joined:
+        halos.append(result["needs"].copy())
+        parts.append({name: result[name].copy() for name in ("weights", "rows", "columns")})
+    weights, rows, columns = (
+        np.concatenate([p.pop(name) for p in parts]) for name in list(parts[0])
+    )
+    coarse = sparse.csr_array((weights, (rows, columns)), (size, size))
+    return Graph(GraphOperator(engine, matrix, np.array(halos).T), edges, coarse + coarse.T)
+
+
+def linking_bytes(block_rows: int, dimensions: int, neighbors: int) -> int:
+    return block_rows * (4 * dimensions + 110 * (neighbors + 1))
+
+
+def symmetrising_bytes(block_rows: int, neighbors: int) -> int:
+    """Blocks in the middle of high-dimensional data receive up to twice the edges they send."""
+    return block_rows * 3 * neighbors * 64
+
+
+def _search_own_block(search: Search, own: Store, block: int) -> Record:
+    points = search.index.array("points", block)[:]
+    regions = search.index.region_slices(block)
+    cells = np.concatenate([search.choose_cells(points[at], region) for region, at in regions])
+    nearest = Nearest(len(points), search.count)
+    search.scan(block, lambda start, stop: points[start:stop], points, cells, nearest)
+    save_record(own, str(block), {"distances": nearest.distances, "ids": nearest.ids})
+    return search.ask(block, points, cells, nearest.distances.max(axis=1), skip=block)
+
+
+def _link(
+    search: Search,
+    own: Store,
+    patch_starts: np.ndarray,
+    edges: Edges,
+    reverse: Exchange,
+    seed: int,
+    inbox: Inbox,
+) -> Record:
+    index, block = search.index, inbox.block
+    nodes = np.arange(*index.node_span(block))
+    nearest = Nearest(len(nodes), search.count)
+    nearest.offer_found(np.arange(len(nodes)), **load_record(own, str(block)))
+    search.collect(inbox, nearest)
+    # A node may be absent from its own list, so drop it by id, or else drop the farthest.
+    is_self = nearest.ids == nodes[:, None]
+    is_self[~is_self.any(axis=1), -1] = True
+    ids, distances = (a[~is_self].reshape(len(nodes), -1) for a in (nearest.ids, nearest.distances))
+    weights = edge_weights(distances, ids)
+    del nearest, distances
+
+    points, patches = index.array("points", block)[:], np.empty(len(nodes), np.int32)
+    bridges, strengths = np.full(len(nodes), -1), np.zeros(len(nodes), np.float32)
+    tiny = min(TINY_GROUP * ids.shape[1], index.nodes // 50)
+    for region, at in index.region_slices(block):
+        count = int(patch_starts[region + 1] - patch_starts[region])
+        centres = k_means(points[at], count, steps=2, seed=seed)
+        patches[at] = patch_starts[region] + DistancesTo(centres).nearest(points[at])
+        for group in closed_groups(np.where(ids[at] < 0, -1, ids[at] - nodes[at.start]), tiny):
+            members = at.start + group
+            bridges[members] = nodes[at.start] + _nearest_outside(points[at], group)
+            # The leak falls with the size, so larger groups keep their place in the spectrum.
+            leak = min(0.5, (ids.shape[1] / len(group)) ** 2)
+            strengths[members] = leak * weights[members].sum(axis=1)
+    ids, weights = np.column_stack([ids, bridges]), np.column_stack([weights, strengths])
+
+    real = ids >= 0
+    sources, targets, halves = np.nonzero(real)[0].astype(np.int32), ids[real], weights[real] / 2
+    del points, ids, weights
+    save_record(
+        edges.store, str(block), {"sources": sources, "targets": targets, "weights": halves}
+    )
+    save_record(edges.store, f"{block}.patches", {"patches": patches})
+    receivers = np.searchsorted(index.block_nodes, targets, "right") - 1
+    fields = {"source": nodes[sources], "patch": patches[sources], "weight": halves}
+    return reverse.scatter(block, receivers, target=targets, **fields)
+
+
+def closed_groups(neighbours: np.ndarray, largest: int) -> list[np.ndarray]:
+    """Small sets of a region's nodes whose neighbours all lie in the set."""
+    from scipy.sparse.csgraph import connected_components
+
+    size, count = neighbours.shape
+    inside = (neighbours >= 0) & (neighbours < size)
+    targets = np.where(inside, neighbours, np.arange(size)[:, None])
+    pointers = np.arange(size + 1, dtype=np.int32) * count
+    links = sparse.csr_array((np.ones(targets.size), targets.astype(np.int32).ravel(), pointers))
+    links.resize(size, size)
+    links.sum_duplicates()
+    labels = connected_components(links, connection="strong")[1]
+    leaving = (~inside | (labels[targets] != labels[:, None])).any(axis=1)
+    closed = (np.bincount(labels, leaving) == 0) & (np.bincount(labels) <= min(largest, size - 1))
+    return [np.flatnonzero(labels == label) for label in np.flatnonzero(closed)]
+
+
+def _nearest_outside(points: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Different neighbours for different members, so that no single node bears the whole group."""
+    distances = DistancesTo(points[group[:1]])
+    gaps = np.concatenate([distances(points[tile])[:, 0] for tile in tiles(*points.shape)])
+    gaps[group] = np.inf
+    return np.resize(np.argsort(gaps)[: min(len(group), len(points) - len(group))], len(group))
+
+
+def _symmetrise(
+    block_nodes: np.ndarray, edges: Edges, matrix: Store, size: int, block_rows: int, inbox: Inbox
+) -> Record:
+    block = inbox.block
+    own, incoming = edges.of_block(block), inbox.read()
+    targets = (incoming["target"] - block_nodes[block]).astype(np.int32)
+    pairs = edges.patches(block)[targets], incoming["patch"]
+    coarse = sparse.csr_array((incoming["weight"].astype(np.float64), pairs), (size, size)).tocoo()
+    rows = np.concatenate([own["sources"], targets])
+    columns = np.concatenate([own["targets"], incoming["source"]])
+    weights = np.concatenate([own["weights"], incoming["weight"]])
+    del own, incoming, targets, pairs
+    needs = save_graph_block(matrix, block, block_nodes, rows, columns, weights, block_rows)
+    summed = {"weights": coarse.data.astype(np.float32), "rows": coarse.row, "columns": coarse.col}
+    return summed | {"needs": needs}

@@ -1,0 +1,1 @@
+"""From budgets and the shape of the data to a plan. Nothing here runs anything."""

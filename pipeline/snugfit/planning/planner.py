@@ -1,0 +1,300 @@
+"""From budgets and a workload to a plan.
+
+Memory is absorbed by smaller blocks and fewer threads first, and lowers ranks only after that.
+Disk and time lower the number of rows that the eigenpairs come from, and then the ranks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import psutil
+
+from snugfit.classifier.training import Training
+from snugfit.options import ModelOptions
+from snugfit.planning import costs, needs
+from snugfit.planning.plans import ExecutionPlan, ModelPlan, Plan, StagePlan, Workload
+from snugfit.planning.resources import Need, Resources, within_memory
+from snugfit.preparation import projection
+from snugfit.solvers.lank import block_width
+from snugfit.units import duration_text, size_text
+from snugfit_storage.errors import BudgetError, SnugfitError
+
+EXACT_SEARCH_ROWS = 20_000
+MOST_UNREDUCED = 8192
+LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
+FAIR_ROWS = 50_000  # ranks are lowered before the exploited rows fall below this
+FEWEST_ROWS = 2_000
+MOST_ANCHORS = 1024
+TIME_MARGIN = 0.85
+# Halos that are deleted before the system writes them out cost no disk traffic.
+CACHED_SHARE = 1 / 24
+
+
+@dataclass(frozen=True)
+class Limits:
+    disk: float = math.inf
+    seconds: float = math.inf  # that are left
+    block_rows: int | None = None
+    disk_is_given: bool = False
+
+
+def reduction_mode(options: ModelOptions, rows: int, columns: int) -> tuple[str | int, int]:
+    """How rows are reduced, and the most dimensions that can come of it."""
+    kernel_is_stated = options.method == "exact" or (
+        options.sigma and options.method in ("nysck", "sock")
+    )
+    lossless = min(rows, columns)
+    if options.reduce == "none" or (
+        options.reduce == "auto" and kernel_is_stated and lossless <= 4096
+    ):
+        if lossless > MOST_UNREDUCED:
+            raise SnugfitError(
+                f"--reduce none would make {columns:,} dense columns, and {MOST_UNREDUCED:,} is "
+                "the limit. Give a number, or auto."
+            )
+        return (
+            ("span", rows) if 2 * rows < columns or columns > MOST_UNREDUCED else ("none", columns)
+        )
+    return options.reduce, min(
+        columns, projection.MOST if options.reduce == "auto" else int(options.reduce)
+    )
+
+
+def choose_model(work: Workload, options: ModelOptions, lowering: int, exploited: int) -> ModelPlan:
+    """The defaults, with ranks divided by `lowering`, and at most `exploited` rows."""
+    method, rows = options.method, min(work.rows, exploited)
+    has_graph = method in ("auto", "lank")
+    usual_transfer = "green" if has_graph else "linear"
+    model = ModelPlan(method, usual_transfer if options.transfer == "auto" else options.transfer)
+    for_classes = min(2 * work.classes, 512)
+    if has_graph:
+        k = min(options.neighbors or 10, max(1, rows - 1))
+        cell_rows = max(256, math.isqrt(rows) // 16)
+        probes = max(12 if rows < 250_000 else 10, k // 8)
+        model = replace(
+            model,
+            graph_rows=rows,
+            neighbors=k,
+            components=min(rows, options.components or max(16, max(64, for_classes) // lowering)),
+            region_rows=max(
+                cell_rows, min(rows // 32, 16 * cell_rows, 2**11 * cell_rows // work.dimensions)
+            ),
+            cell_rows=cell_rows,
+            probes=rows if rows <= EXACT_SEARCH_ROWS else probes,
+            iterations=options.iterations or (1000 if options.tol else 100),
+            tolerance=options.tol or (0.005 if rows <= EXACT_SEARCH_ROWS else 0.03),
+        )
+    if method == "exact":
+        rank = min(work.rows, options.components or max(256, for_classes))
+        return replace(model, kernel_rows=work.rows, landmarks=work.rows, rank=rank)
+    if method != "lank":
+        usual = {"auto": 64, "sock": max(128, for_classes), "nysck": max(256, for_classes)}[method]
+        rank = (method != "auto" and options.components) or max(8, usual // lowering)
+        landmarks = min(work.rows, options.landmarks or 4 * rank)
+        # The map from landmarks to U has few unknowns: more rows than this add nothing measurable.
+        kernel_rows = min(rows, max(2**14 if method == "auto" else 2**16, 64 * landmarks))
+        model = replace(
+            model, kernel_rows=kernel_rows, landmarks=landmarks, rank=min(rank, landmarks)
+        )
+    if method == "sock":
+        steps = options.iterations or 200 // lowering
+        model = replace(
+            model, iterations=steps, tolerance=options.tol or (0 if options.iterations else 0.004)
+        )
+    return model
+
+
+def plan_fit(
+    work: Workload,
+    options: ModelOptions,
+    resources: Resources,
+    limits: Limits,
+    resolved: ModelPlan | None = None,
+) -> Plan:
+    """`resolved` is the model plan of an earlier attempt, which is kept."""
+
+    def fitting(model: ModelPlan, within: Resources) -> Plan | None:
+        return _plan_execution(model, work, options, within, limits)
+
+    def chosen(lowering: int, exploited: int, within: Resources = resources) -> Plan | None:
+        return fitting(choose_model(work, options, lowering, exploited), within)
+
+    if resolved:
+        return within_memory(resources, lambda within: fitting(resolved, within), "resuming")
+
+    def kept(plan: Plan | None) -> bool:
+        return bool(
+            plan and plan.disk <= limits.disk and plan.seconds <= TIME_MARGIN * limits.seconds
+        )
+
+    hint = " Or use --method nysck, which is linear in the rows." * (options.method == "exact")
+    within_memory(resources, lambda r: chosen(LOWERINGS[-1], work.rows, r), "this fit", hint)
+    fewest = work.rows if options.method == "exact" else min(work.rows, FEWEST_ROWS)
+    for floor in (max(fewest, min(FAIR_ROWS, work.rows // 2)), fewest):
+        for lowering in LOWERINGS:
+            exploited = work.rows
+            while chosen(lowering, work.rows) and exploited >= floor:
+                if kept(plan := chosen(lowering, exploited)) and plan:
+                    return plan
+                exploited = int(exploited * 0.8)
+
+    least = chosen(LOWERINGS[-1], fewest)
+    assert least is not None
+    refuse_disk(least.disk, limits)
+    if least.seconds > 2 * limits.seconds + 2:
+        raise BudgetError(
+            f"The time budget is too small to give every row its result, which takes about "
+            f"{duration_text(least.seconds)}. Pass --time {math.ceil(least.seconds + 2)}s or more."
+        )
+    return least
+
+
+def refuse_disk(needed: int, limits: Limits) -> None:
+    if needed > limits.disk:
+        given = limits.disk_is_given
+        remedy = "The smallest that works is --disk" if given else "Free some, or pass --disk"
+        raise BudgetError(
+            f"{size_text(limits.disk)} of disk cannot hold the results. "
+            f"{remedy} {math.ceil(needed / 1e6)}MB."
+        )
+
+
+def plan_training(
+    work: Workload,
+    columns: int,
+    options: ModelOptions,
+    resources: Resources,
+    plan: Plan | None = None,
+) -> Training:
+    """As many labelled rows become landmarks as memory allows."""
+    rows = min(work.rows, plan.execution.block_rows if plan else 8192)
+    held = needs.model_held(plan.model, work, rows) if plan else 0
+    anchors = max(MOST_ANCHORS, min(2 * work.classes, 2 * MOST_ANCHORS))
+    while anchors > needs.FEWEST_ANCHORS:
+        need = needs.classifying_need(work, columns, rows, anchors, options.classifier, held)
+        if resources.slots(need) >= (
+            plan.stages["classify"].threads if plan and work.labels else 1
+        ):
+            break
+        anchors = max(needs.FEWEST_ANCHORS, anchors * 3 // 4)
+    svm_rows = needs.svm_rows(anchors, max(2, work.classes))
+    return Training(options.classifier, options.class_prior, anchors, svm_rows, options.seed)
+
+
+def choose_blocks(
+    rows: int,
+    resources: Resources,
+    needs_at: Callable[[int], dict[str, Need]],
+    *,
+    pinned: int | None = None,
+    remote: bool = False,
+    multiple_of: int = 1,
+) -> tuple[int, dict[str, Need]] | None:
+    """The largest usual block at which the most threads can work, if any fits."""
+    best, most = None, 0
+    for block_rows in [pinned] if pinned else _block_sizes(rows, resources, remote):
+        block_rows += -block_rows % multiple_of
+        stages = needs_at(block_rows)
+        slots = [resources.slots(need) for need in stages.values()]
+        if all(slots) and sum(slots) > most:
+            best, most = (block_rows, stages), sum(slots)
+        if most == resources.threads * len(slots):
+            break
+    return best
+
+
+def _block_sizes(rows: int, resources: Resources, remote: bool) -> Iterator[int]:
+    """Exchanges cost blocks² requests, so blocks grow with √rows. Larger ones only miss the cache."""
+    size = max(8192, (128 if remote else 32) * math.isqrt(rows))
+    size = min(size, max(2048, rows // (2 * resources.threads * max(1, resources.workers))))
+    while size >= 256:
+        step = min(4096, 2 ** int(math.log2(size)) // 2)
+        yield size + -size % step
+        size = size * 3 // 4
+
+
+def _plan_execution(
+    model: ModelPlan, work: Workload, options: ModelOptions, resources: Resources, limits: Limits
+) -> Plan | None:
+    for copy_input in input_choices(work):
+        found = choose_blocks(
+            work.rows,
+            resources,
+            lambda rows, copy=copy_input: needs.fitting_needs(model, work, options, rows, copy),  # type: ignore[misc]
+            pinned=limits.block_rows,
+            remote=work.remote,
+        )
+        if found:
+            break
+    else:
+        return None
+    block_rows, stages = found
+    footprint = costs.Footprint(model, work, options, block_rows, copy_input)
+    halo_bytes, wave_blocks = _exchange_sizes(footprint, resources, limits.disk)
+    execution = ExecutionPlan(
+        block_rows,
+        needs.read_rows(work),
+        copy_input,
+        resources.threads,
+        resources.workers,
+        halo_bytes,
+        wave_blocks,
+    )
+    threads = {name: resources.slots(need) for name, need in stages.items()}
+    disk, seconds = (
+        footprint.stages(halo_bytes, wave_blocks),
+        costs.stage_seconds(model, work, execution, threads),
+    )
+    pace = costs.slowness() if math.isfinite(limits.seconds) else 1
+    return Plan(
+        work.sizes,
+        resources.budget,
+        model,
+        execution,
+        {
+            name: StagePlan(
+                threads[name],
+                resources.projected(need),
+                int(disk[name]),
+                round(pace * seconds[name], 2),
+            )
+            for name, need in stages.items()
+        },
+    )
+
+
+def input_choices(work: Workload) -> tuple[bool, ...]:
+    """Whether to copy the input, in order of preference."""
+    if work.settled:
+        return (False,)
+    if work.read_bytes is None:
+        return (True,)
+    # Each block would decode a very tall chunk all over again.
+    return (
+        (True, False)
+        if work.chunk_rows > 2**17 and work.chunk_rows * work.columns > 2**23
+        else (False, True)
+    )
+
+
+def _exchange_sizes(
+    footprint: costs.Footprint, resources: Resources, disk: float
+) -> tuple[int, int]:
+    """The bytes of one step's halos and the blocks of one wave, from the disk that is left."""
+    model = footprint.model
+    if not model.graph_rows:
+        return 0, 1
+    least = footprint.stages(0, 0)
+    cached = psutil.virtual_memory().total * CACHED_SHARE * max(1, resources.workers // 8)
+    wanted = min(
+        block_width(model.components) * footprint.halo_column,
+        max(cached, 2 * footprint.halo_column),
+    )
+    halo_bytes = max(footprint.halo_column, min(wanted, (disk - least["eigenpairs"]) / 2))
+    if model.graph_rows == footprint.work.rows:
+        return int(halo_bytes), footprint.blocks
+    room = min(disk - least["virtual samples"], max(cached, 1000 * model.graph_rows))
+    return int(halo_bytes), int(max(1, min(footprint.blocks, room // footprint.wave_block)))

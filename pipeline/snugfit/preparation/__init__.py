@@ -1,0 +1,1 @@
+"""From input rows to reduced rows: scaled, centred and projected."""

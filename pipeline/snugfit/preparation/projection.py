@@ -1,0 +1,86 @@
+"""Principal directions of the sample, by randomised subspace iteration (Halko et al., 2011)."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from snugfit.kernels import gram, leading_eigenpairs, squared_norms, tiles, whitening
+from snugfit_storage.source import Rows
+
+FEWEST, MOST = 50, 128  # directions that `auto` keeps
+UNREDUCED = 64  # columns up to which `auto` does not project
+EXPLAINED = 0.8
+SPARE = 16
+POWER_STEPS = 3
+
+
+class Moments:
+    """The mean and covariance of scaled rows, in which no row weighs much more than the others."""
+
+    def __init__(self, pieces: Callable[[], Iterator[Rows]]) -> None:
+        self.pieces = pieces
+        lengths = [np.sqrt(_squared_lengths(piece)) for piece in pieces()]
+        everything = np.concatenate(lengths)
+        cap = 3 * np.quantile(everything, 0.95, method="lower") or everything.max() or 1.0
+        self.weights = [(cap / np.maximum(part, cap)).astype(np.float32) for part in lengths]
+        self.count = len(everything)
+        self.mean = sum(weights @ piece for weights, piece in self._weighted()) / self.count
+        self.variance = np.mean(np.minimum(everything, cap) ** 2) - self.mean @ self.mean
+
+    def covariance_times(self, basis: np.ndarray) -> np.ndarray:
+        product = np.outer(-self.count * self.mean, self.mean @ basis)
+        for weights, piece in self._weighted():
+            product += piece.T @ (weights[:, None] ** 2 * (piece @ basis))
+        product /= self.count
+        return product
+
+    def _weighted(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        return zip(self.weights, self.pieces(), strict=True)
+
+
+def principal_directions(moments: Moments, count: int | None, seed: int) -> np.ndarray:
+    """Columns × directions. With no `count`, as many as explain most of the variance."""
+    columns = len(moments.mean)
+    width = min(columns, (count or MOST) + SPARE)
+    basis = np.random.default_rng(seed).standard_normal((columns, width), np.float32)
+    for _ in range(POWER_STEPS):
+        basis = moments.covariance_times(basis)
+        basis = _orthonormal(basis)
+    projected = (basis.T @ moments.covariance_times(basis)).astype(np.float64)
+    variances, rotation = leading_eigenpairs(projected)
+    if count is None:
+        enough = np.searchsorted(np.cumsum(variances), EXPLAINED * moments.variance) + 1
+        count = int(np.clip(enough, FEWEST, MOST))
+    return basis @ rotation[:, :count].astype(np.float32)
+
+
+def spanning_directions(moments: Moments) -> np.ndarray:
+    """Directions that lose nothing of a sample with fewer rows than columns."""
+    basis = np.empty((len(moments.mean), moments.count), np.float32)
+    filled = 0
+    for piece in moments.pieces():
+        rows = piece if isinstance(piece, np.ndarray) else piece.toarray()
+        basis[:, filled : filled + len(rows)] = rows.T
+        filled += len(rows)
+    return _orthonormal(basis)
+
+
+def projection_bytes(columns: int, directions: int) -> int:
+    return 3 * 4 * columns * (directions + SPARE) + 4 * 8 * (directions + SPARE) ** 2
+
+
+def _orthonormal(basis: np.ndarray) -> np.ndarray:
+    """Overwrites `basis`."""
+    lengths = np.sqrt(squared_norms(basis.T))
+    basis /= np.where(lengths > 0, lengths, 1)
+    if not lengths.any():
+        return np.eye(len(basis), 1, dtype=np.float32)
+    transform = whitening(gram([basis]), floor=1e-11)
+    for tile in tiles(*basis.shape):
+        basis[tile, : transform.shape[1]] = basis[tile] @ transform
+    return np.ascontiguousarray(basis[:, : transform.shape[1]])
+
+
+def _squared_lengths(rows: Rows) -> np.ndarray:
+    squares = squared_norms(rows) if isinstance(rows, np.ndarray) else rows.power(2).sum(axis=1)
+    return squares.astype(np.float64)

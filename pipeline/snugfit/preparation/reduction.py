@@ -1,0 +1,134 @@
+"""The map from input rows to reduced rows, which is all that later stages see of the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugfit.execution.engine import Engine, Span
+from snugfit.kernels import tile_bytes, tiles, unit_rows
+from snugfit.preparation import projection
+from snugfit.preparation.sampling import Sample, refuse_non_finite
+from snugfit.preparation.scaling import (
+    DenseScaling,
+    Scaling,
+    SparseScaling,
+    learn_dense_scaling,
+    learn_sparse_scaling,
+)
+from snugfit.rows import RowBlocks
+from snugfit_storage.records import Record
+from snugfit_storage.rowarray import RowArray
+from snugfit_storage.source import Rows, Source
+
+LARGEST = 1e4  # in units of a typical row: squared distances stay far inside float32
+IDENTITY = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    scaling: Scaling
+    directions: np.ndarray  # empty where nothing is projected
+    offset: np.ndarray
+    renormalise: bool  # a short text loses more of its length to the projection than a long one
+    unit: float  # a reduced length of 1, in the units that --sigma is given in
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.offset)
+
+    @property
+    def description(self) -> str:
+        metric = "cosine" if self.scaling.cosine else "euclidean"
+        return f"{self.scaling.description}; {metric}; {self.dimensions} dimensions"
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        """May hold NaN, where the input is not finite or overflows."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = self.scaling(rows)
+            if self.directions.size:
+                reduced = scaled @ self.directions
+            else:
+                reduced = scaled if isinstance(scaled, np.ndarray) else scaled.toarray()
+            if self.renormalise:
+                return unit_rows(np.where(reduced.any(axis=1)[:, None], reduced - self.offset, 0))
+            return reduced - self.offset
+
+    def to_record(self) -> Record:
+        return {name: value for name, value in vars(self).items() if name != "scaling"} | vars(
+            self.scaling
+        )
+
+    @classmethod
+    def from_record(cls, record: Record) -> Reduction:
+        own = {name: record[name] for name in ("directions", "offset", "renormalise", "unit")}
+        kind = SparseScaling if "columns" in record else DenseScaling
+        return cls(kind(**{name: record[name] for name in record.keys() - own.keys()}), **own)
+
+
+def learn_reduction(
+    sample: Sample, *, is_sparse: bool, scale: str, metric: str, reduce: str | int, seed: int
+) -> Reduction:
+    cosine = metric == "cosine" or (metric == "auto" and is_sparse)
+    learn = learn_sparse_scaling if is_sparse else learn_dense_scaling
+    with np.errstate(over="ignore"):
+        scaling, unit = learn(sample, scale, cosine)
+
+    def pieces() -> Iterator[Rows]:
+        for piece in sample:
+            with np.errstate(over="ignore"):
+                scaled = scaling(piece)
+            values = scaled if isinstance(scaled, np.ndarray) else scaled.data
+            np.clip(values, -LARGEST, LARGEST, out=values)
+            yield scaled
+
+    moments = projection.Moments(pieces)
+    columns = len(moments.mean)
+    if reduce == "span":
+        directions = projection.spanning_directions(moments)
+    elif reduce == "none" or columns <= (projection.UNREDUCED if reduce == "auto" else int(reduce)):
+        return Reduction(scaling, IDENTITY, moments.mean, False, unit)
+    else:
+        count = None if reduce == "auto" else int(reduce)
+        directions = projection.principal_directions(moments, count, seed)
+    renormalise = is_sparse and cosine and reduce != "span"
+    return Reduction(scaling, directions, moments.mean @ directions, renormalise, unit)
+
+
+def reduce_rows(
+    engine: Engine,
+    source: Source,
+    reduction: Reduction,
+    blocks: RowBlocks,
+    read_rows: int,
+    target: RowArray,
+) -> None:
+    task = functools.partial(_reduce_block, source, reduction, read_rows, target)
+    engine.map("reduce", task, blocks.spans)
+
+
+def reduction_bytes(block_rows: int, source_read: int, values_per_row: int, dimensions: int) -> int:
+    return source_read + 4 * block_rows * dimensions + 10 * tile_bytes(values_per_row + dimensions)
+
+
+def _reduce_block(
+    source: Source, reduction: Reduction, read_rows: int, target: RowArray, span: Span
+) -> None:
+    reduced = np.empty((span[1] - span[0], reduction.dimensions), np.float32)
+    for first, batch in source.batches(*span, read_rows):
+        stays_sparse = isinstance(reduction.scaling, SparseScaling) and hasattr(batch, "nnz")
+        width = batch.nnz // batch.shape[0] if stays_sparse else batch.shape[1]
+        for tile in tiles(batch.shape[0], width + reduction.dimensions):
+            rows, start = batch[tile], first + tile.start
+            values = reduction(rows)
+            # Looking at the few reduced values is cheaper, and NaN and infinity both show there.
+            if isinstance(reduction.scaling, SparseScaling) or not np.isfinite(values).all():
+                refuse_non_finite(source, start, rows)
+                np.nan_to_num(values, copy=False, nan=LARGEST)
+            place = reduced[start - span[0] :][: len(values)]
+            np.clip(values, -LARGEST, LARGEST, out=place)
+        del batch, rows  # before the next is read
+    target.write(span[0], reduced)

@@ -1,0 +1,136 @@
+"""The sample from which scaling and projection are learnt: short runs spread over the input."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from snugfit.execution.engine import Engine, Results, Span
+from snugfit.kernels import lottery, row_hashes
+from snugfit_storage.errors import SnugfitError
+from snugfit_storage.records import Record
+from snugfit_storage.source import Rows, Source
+
+RUNS = 256  # bounds the chunks that are touched, whatever the row count
+DENSE_VALUES = 2**23
+SPARSE_VALUES = 2**22
+MOST_ROWS = 2**15
+WIDE_COLUMNS = 2048
+SPARSE_DENSITY = 0.1
+PIECE_VALUES = 2**19
+
+
+def sparse_values_per_row(source: Source) -> float | None:
+    """The non-zeros in a row, for wide data that is mostly zero, however it is stored."""
+    rows, columns = source.shape
+    if columns <= WIDE_COLUMNS:
+        return None
+    starts = np.linspace(0, rows, 8, endpoint=False).astype(int)
+    pilot = (sparse.csr_array(_floating(source.read(s, min(rows, s + 8)))) for s in starts)
+    per_row = float(np.mean([run.count_nonzero() / run.shape[0] for run in pilot]))
+    return max(per_row, 1.0) if per_row < SPARSE_DENSITY * columns else None
+
+
+def sample_rows(shape: tuple[int, int], sparse_values: float | None) -> int:
+    fitting = SPARSE_VALUES / sparse_values if sparse_values else DENSE_VALUES / shape[1]
+    return min(shape[0], int(np.clip(fitting, 2048, MOST_ROWS)))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows, read a piece at a time."""
+
+    pieces: Results
+    kept: list[np.ndarray]
+    columns: int
+
+    def __len__(self) -> int:
+        return sum(map(len, self.kept))
+
+    def __iter__(self) -> Iterator[Rows]:
+        for piece, kept in zip(self.pieces, self.kept, strict=True):
+            if "values" in piece:
+                yield piece["values"][kept]
+            else:
+                parts = piece["data"], piece["indices"], piece["indptr"]
+                yield sparse.csr_array(parts, shape=(len(piece["hashes"]), self.columns))[kept]
+
+    def thinned(self, rows: int) -> np.ndarray:
+        """About that many dense rows, evenly spaced."""
+        step = -(-len(self) // rows)
+        return np.concatenate([piece[::step].astype(np.float64) for piece in self])
+
+
+def draw_sample(
+    engine: Engine, source: Source, count: int, sparse_values: float | None, seed: int
+) -> Sample:
+    rows, columns = source.shape
+    strata = np.linspace(0, rows, min(RUNS, rows) + 1).astype(np.int64)
+    lengths = np.minimum(np.diff(strata), -(-count // RUNS))
+    room = np.diff(strata) - lengths + 1
+    starts = strata[:-1] + (lottery(np.arange(len(room)), seed) * room).astype(np.int64)
+    runs = list(zip(starts.tolist(), (starts + lengths).tolist(), strict=True))
+    step = max(1, int(PIECE_VALUES / (lengths[0] * (sparse_values or columns))))
+    task = functools.partial(_read_runs, source, sparse_values is not None)
+    pieces = engine.map("sample", task, [runs[i : i + step] for i in range(0, len(runs), step)])
+
+    # Copies would pull the statistics their way, so each distinct row counts once.
+    hashes = [piece["hashes"].copy() for piece in pieces]
+    is_first = np.zeros(sum(map(len, hashes)), bool)
+    is_first[np.unique(np.concatenate(hashes), return_index=True)[1]] = True
+    ends = np.cumsum([len(part) for part in hashes])
+    return Sample(pieces, [np.flatnonzero(part) for part in np.split(is_first, ends[:-1])], columns)
+
+
+def sampling_bytes(source_read: int, values_per_row: float) -> int:
+    return source_read + int(3 * 8 * max(PIECE_VALUES, 8 * values_per_row))
+
+
+def _read_runs(source: Source, as_sparse: bool, runs: list[Span]) -> Record:
+    parts = []
+    while runs:
+        # Runs that share a stored chunk are read together: decoding it is the cost.
+        first, chunk = runs[0][0], runs[0][0] // source.chunk_rows
+        together = [run for run in runs if run[0] // source.chunk_rows == chunk]
+        block, runs = source.read(first, together[-1][1]), runs[len(together) :]
+        for start, stop in together:
+            run = block[start - first : stop - first]
+            refuse_non_finite(source, start, run)
+            parts.append(as_csr(run) if as_sparse else as_dense(run).copy())
+    if not as_sparse:
+        values = np.concatenate(parts)
+        return {"values": values, "hashes": row_hashes(values)}
+    matrix = sparse.vstack(parts, format="csr")
+    marks = matrix @ np.sin(np.arange(1.0, matrix.shape[1] + 1))
+    csr = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+    return csr | {"hashes": marks}
+
+
+def _floating(rows: Rows) -> Rows:
+    return rows if rows.dtype in (np.float32, np.float64) else rows.astype(np.float64)
+
+
+def as_dense(rows: Rows) -> np.ndarray:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
+def as_csr(rows: Rows) -> sparse.csr_array:
+    return sparse.csr_array(_floating(rows), dtype=np.float64)
+
+
+def refuse_non_finite(source: Source, first_row: int, rows: Rows) -> None:
+    values = rows if isinstance(rows, np.ndarray) else rows.data
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return
+    place = int(np.flatnonzero(~np.isfinite(values))[0])
+    if isinstance(rows, np.ndarray):
+        row, column = divmod(place, rows.shape[1])
+    else:
+        row, column = int(np.searchsorted(rows.indptr, place, "right")) - 1, rows.indices[place]
+    what = "NaN" if np.isnan(values.flat[place]) else "infinity"
+    raise SnugfitError(
+        f"{source.name} holds {what} at row {first_row + row}, column "
+        f"{source.column_name(int(column))} (counted from 0). Replace the value or drop the row."
+    )

@@ -1,0 +1,172 @@
+"""Column scaling, chosen from the values.
+
+Columns that share a unit (pixels, embeddings) keep their proportions. Columns in mixed units are
+each centred, have their tails drawn in by asinh, and are brought to one spread.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from snugfit.kernels import squared_norms, tiles, unit_rows
+from snugfit.preparation.sampling import Sample, as_csr, as_dense
+from snugfit_storage.source import Rows
+
+STATISTIC_VALUES = 2**20
+MOST_SPARSE_COLUMNS = 2**16
+FLAG_GAP = 2.0  # between the two values of a flag, as for a balanced one that is standardised
+NONE = np.empty(0)
+
+
+@dataclass(frozen=True)
+class DenseScaling:
+    cosine: bool
+    centre: np.ndarray
+    knee: np.ndarray  # where asinh starts to bend; empty if it is not used
+    gain: np.ndarray
+
+    @property
+    def description(self) -> str:
+        if len(self.knee):
+            return "mixed units, scaled by column"
+        return "shared unit" if np.ptp(self.gain) == 0 else "standardised"
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        values = as_dense(rows)
+        if self.cosine:
+            values = unit_rows(values.astype(np.float64))
+        # Single precision is used only where it gives the same bits as double.
+        centre, gain = self.centre.astype(np.float32), self.gain.astype(np.float32)
+        exact = not len(self.knee) and (centre == self.centre).all() and (gain == self.gain).all()
+        if not (exact and np.can_cast(values.dtype, np.float32)):
+            centre, gain = self.centre, self.gain
+        scaled = values.astype(centre.dtype)
+        scaled -= centre
+        if len(self.knee):
+            scaled /= self.knee
+            np.arcsinh(scaled, out=scaled)
+        scaled *= gain
+        return scaled.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True)
+class SparseScaling:
+    """Never centred, which would fill it in. The projection subtracts the mean instead."""
+
+    cosine: bool
+    columns: np.ndarray  # those that occur in the sample
+    gain: np.ndarray
+
+    description = "sparse"
+
+    def __call__(self, rows: Rows) -> sparse.csr_array:
+        matrix = as_csr(rows)
+        if len(self.columns) < matrix.shape[1]:
+            matrix = matrix[:, self.columns]
+        data = matrix.data * self.gain[matrix.indices]
+        if self.cosine:
+            owners = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+            lengths = np.sqrt(np.bincount(owners, data * data))
+            data /= np.where(lengths > 0, lengths, 1)[owners]
+        return sparse.csr_array(
+            (data.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape
+        )
+
+
+Scaling = DenseScaling | SparseScaling
+
+
+def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[DenseScaling, float]:
+    """The scaling, and the factor by which it shrinks lengths beyond what `scale` asks for."""
+    values = sample.thinned(_statistic_rows(sample.columns))
+    if cosine:
+        values = unit_rows(values)
+    ordered = np.sort(values, axis=0)
+    centre = ordered[(len(ordered) - 1) // 2].copy()
+    trim = -(-len(ordered) // 1000) if len(ordered) >= 20 else 0
+    inner = ordered[trim : len(ordered) - trim]  # no statistic may hang on one outlier
+    inner -= centre
+    values -= centre
+
+    if scale == "standard":
+        spread = _standard_deviations(sample, centre, cosine)
+        return DenseScaling(cosine, centre, NONE, 1 / np.where(spread > 0, spread, 1)), 1.0
+    if scale == "auto" and not cosine and has_mixed_units(inner):
+        knee = np.array([_typical_size(column) for column in values.T])
+        spread = np.arcsinh(inner / knee).std(axis=0)
+        flags = _two_valued(inner)
+        gain = np.where(flags, FLAG_GAP / np.arcsinh(1), 1 / np.where(flags, 1, spread))
+        return DenseScaling(cosine, centre, knee, gain), 1.0
+    # A power of two changes no digits, and brings any unit into single precision's range.
+    unit = 2.0 ** np.round(np.log2(_typical_size(np.abs(values).max(axis=1))))
+    return DenseScaling(cosine, centre, NONE, np.full(len(centre), 1 / unit)), unit
+
+
+def has_mixed_units(ordered: np.ndarray) -> bool:
+    """Judge sorted columns, each centred on its median."""
+    ranges = ordered[-1] - ordered[0]
+    varying = ranges > 0
+    if varying.sum() < 2:
+        return False
+    if 0.1 <= _two_valued(ordered)[varying].mean() < 1:
+        return True  # flags beside measurements
+    # A pixel at the border has a small range, but only because it is nearly always blank.
+    busy = ranges[np.count_nonzero(ordered, axis=0) >= 0.5 * len(ordered)]
+    usual = np.quantile(ranges[varying], 0.5, method="lower")
+    uneven = ranges.max() > 4 * usual or (len(busy) > 1 and busy.max() > 6 * busy.min())
+    return bool(uneven) and not _falls_like_principal_components(ordered[:, varying])
+
+
+def _falls_like_principal_components(columns: np.ndarray) -> bool:
+    """Such spreads are uneven by design, and evening them out would only amplify noise."""
+    spreads = columns.std(axis=0)
+    falling = (spreads[1:] <= 1.25 * spreads[:-1]).mean() >= 0.95
+    return len(spreads) >= 8 and bool(falling) and 2 < spreads[0] / spreads[-1] < 100
+
+
+def _two_valued(ordered: np.ndarray) -> np.ndarray:
+    return ((ordered == ordered[0]) | (ordered == ordered[-1])).all(axis=0)
+
+
+def _typical_size(values: np.ndarray) -> float:
+    sizes = np.abs(values[values != 0])
+    return float(np.quantile(sizes, 0.5, method="lower")) if len(sizes) else 1.0
+
+
+def _standard_deviations(sample: Sample, centre: np.ndarray, cosine: bool) -> np.ndarray:
+    first = second = np.zeros(len(centre))
+    for piece in sample:
+        for tile in tiles(*piece.shape):
+            values = piece[tile].astype(np.float64)
+            values = (unit_rows(values) if cosine else values) - centre
+            first, second = first + values.sum(axis=0), second + squared_norms(values.T)
+    return np.sqrt(np.maximum(second / len(sample) - (first / len(sample)) ** 2, 0))
+
+
+def learn_sparse_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[SparseScaling, float]:
+    counts, first, second = np.zeros((3, sample.columns))
+    sizes = []
+    for piece in sample:
+        counts += np.bincount(piece.indices, piece.data != 0, sample.columns)
+        first += np.bincount(piece.indices, piece.data, sample.columns)
+        second += np.bincount(piece.indices, piece.data**2, sample.columns)
+        sizes.append(_typical_size(piece.data))
+    columns = np.sort(np.argsort(-counts, kind="stable")[:MOST_SPARSE_COLUMNS])
+    columns = columns[(counts[columns] > 0) | (columns == columns[0])]
+    mean, square = first[columns] / len(sample), second[columns] / len(sample)
+    if scale == "standard":
+        spread = np.sqrt(np.maximum(square - mean**2, 0))
+        return SparseScaling(cosine, columns, 1 / np.where(spread > 0, spread, 1)), 1.0
+    unit = _typical_size(np.array(sizes))
+    # A column far larger than the rest, such as a count of "the", would be all that mattered.
+    excess = np.maximum(1, np.sqrt(square) / (3 * unit)) if scale == "auto" else np.ones(len(mean))
+    return SparseScaling(cosine, columns, 1 / (unit * excess)), 1.0 if cosine else unit
+
+
+def _statistic_rows(columns: int) -> int:
+    return max(64, STATISTIC_VALUES // columns)
+
+
+def scaling_bytes(rows: int, columns: int, is_sparse: bool) -> int:
+    return 56 * columns if is_sparse else 4 * 8 * columns * min(rows, _statistic_rows(columns))

@@ -1,0 +1,229 @@
+"""A finished run: its results as lazy arrays, and what can be done with its model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snugfit.caller import Caller
+from snugfit.options import JobOptions, ModelOptions, as_list, refuse_unknown, take_options
+from snugfit_storage.errors import SnugfitError
+from snugfit_storage.records import load_group
+from snugfit_storage.rowarray import RowArray
+from snugfit_storage.run_format import read_attributes
+from snugfit_storage.source import TableOptions
+from snugfit_storage.store import Store
+
+if TYPE_CHECKING:
+    from snugfit.classifier.predictor import Predictor
+    from snugfit.model import Model
+    from snugfit_storage.labels import Labels
+
+PathLike = str | os.PathLike[str]
+
+
+class Run:
+    """Methods that touch all rows take the budget and cluster options of `fit`.
+
+    Pickling a stored run keeps its address. Pickling a temporary one keeps its contents.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._cache: dict[str, tuple[str, Any]] = {}
+        read_attributes(store)
+
+    def __reduce__(self) -> tuple[type, tuple[Store]]:
+        return Run, (self.store.in_memory() if self.store.owner else self.store,)
+
+    def __len__(self) -> int:
+        return self.attributes["rows"]
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Read afresh each time, since `classify` may have run elsewhere."""
+        return read_attributes(self.store)
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.attributes["classes"]
+
+    @property
+    def virtual_samples(self) -> RowArray:
+        return RowArray.open(self.store / "virtual_samples")
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        return RowArray.open(self.store / "eigenvalues")[:]
+
+    @property
+    def prediction(self) -> RowArray:
+        """Positions in `classes`."""
+        return self._result("prediction")
+
+    @property
+    def probability(self) -> RowArray:
+        return self._result("probability")
+
+    @property
+    def ids(self) -> RowArray | None:
+        return RowArray.open(self.store / "ids") if "ids" in self.store.names() else None
+
+    @property
+    def labels(self) -> Labels | None:
+        """The labels given so far."""
+        from snugfit_storage.labels import Labels
+
+        if not self.attributes.get("summary"):
+            return None
+        stored = load_group(self.store / "model/labels")
+        return Labels(stored["rows"], stored["codes"], self.classes)
+
+    def suspects(self, count: int = 20) -> np.ndarray:
+        """Row numbers of the given labels that the other labels speak against, worst first."""
+        self.require_model("suspects")
+        self._result("prediction")
+        stored = load_group(self.store / "model/labels")
+        return stored["rows"][np.argsort(stored["belief"], kind="stable")[:count]]
+
+    def classify(
+        self, labels: Any, replace: bool = False, *, unlabeled: Any = None, **options: Any
+    ) -> Run:
+        """Merge new labels with those held, and replace the predictions.
+
+        `classifier` and `class_prior` may be changed here, and stay changed.
+        """
+        caller = Caller.now()
+        from snugfit.run_commands import relabel
+
+        given = {name: options.pop(name, None) for name in ("classifier", "class_prior")}
+        checked = take_options(ModelOptions, dict(given))
+        relabel(
+            self,
+            labels,
+            replace_labels=replace,
+            unlabeled=as_list(unlabeled),
+            changes={name: getattr(checked, name) for name in given if given[name] is not None},
+            job_options=_job_options(options),
+            caller=caller,
+        )
+        return self
+
+    def predict(
+        self, data: Any, *, out: PathLike | None = None, overwrite: bool = False, **options: Any
+    ) -> Run:
+        """Virtual samples and predictions for unseen rows, as a run that holds no model."""
+        caller = Caller.now()
+        from snugfit.run_commands import predict
+
+        table = take_options(TableOptions, options)
+        return Run(predict(self, data, out, overwrite, table, _job_options(options), caller))
+
+    def suggest(self, count: int = 20, *, seed: int = 0, **options: Any) -> np.ndarray:
+        """Row numbers of unlabelled rows, the most useful first."""
+        caller = Caller.now()
+        from snugfit.job import start_job
+        from snugfit.suggestion import suggest
+
+        with start_job(_job_options(options), caller) as job:
+            return suggest(self, count, seed, job)
+
+    def evaluate(self, labels: Any, *, unlabeled: Any = None, **options: Any) -> dict[str, Any]:
+        """Scores on labels that the run was not given. Those that it was are skipped."""
+        caller = Caller.now()
+        from snugfit.evaluation import evaluate
+        from snugfit.job import start_job
+
+        with start_job(_job_options(options), caller) as job:
+            return evaluate(self, labels, as_list(unlabeled), job)
+
+    def to_pandas(self, min_confidence: float = 0.0) -> Any:
+        """Class names, confidence and probabilities by id, all in memory."""
+        from snugfit_storage.export import to_pandas
+
+        _check_confidence(min_confidence)
+        return to_pandas(self.prediction, self.probability, self.ids, self.classes, min_confidence)
+
+    def export(self, file: PathLike, *, min_confidence: float = 0.0, **options: Any) -> None:
+        """Write the results to a .csv, .parquet or .h5 file."""
+        caller = Caller.now()
+        from snugfit_storage.export import export
+        from snugfit_storage.places import refuse_overlap
+
+        _check_confidence(min_confidence)
+        for kept in (self.store.location, self.attributes.get("input")):
+            refuse_overlap(kept, file)
+        export(
+            file,
+            prediction=self.prediction,
+            probability=self.probability,
+            ids=self.ids,
+            classes=self.classes,
+            min_confidence=min_confidence,
+            memory=caller.room(_job_options(options).memory),
+        )
+
+    def require_model(self, purpose: str) -> None:
+        if "model_id" not in self.attributes:
+            raise SnugfitError(
+                f"{self.store} holds predictions only. For {purpose}, name the run of the fit."
+            )
+
+    @property
+    def model(self) -> Model:
+        from snugfit.model import Model
+
+        return self._cached("model_id", lambda: Model.load(self.store / "model"))
+
+    @property
+    def predictor(self) -> Predictor | None:
+        from snugfit.classifier.predictor import Predictor
+
+        if not self.classes:
+            return None
+        return self._cached(
+            "revision", lambda: Predictor(**load_group(self.store / "model/classifier"))
+        )
+
+    def _cached(self, attribute: str, load: Callable[[], Any]) -> Any:
+        """What `load` gives, for as long as the attribute keeps its value."""
+        version = self.attributes[attribute]
+        if attribute not in self._cache or self._cache[attribute][0] != version:
+            self._cache[attribute] = version, load()
+        return self._cache[attribute][1]
+
+    def _result(self, name: str) -> RowArray:
+        if not self.classes:
+            raise SnugfitError(
+                f"{self.store} has no predictions yet. Give it labels with classify."
+            )
+        return RowArray.open(self.store / name)
+
+    def __repr__(self) -> str:
+        from snugfit.summaries import as_text, run_sections
+
+        return as_text(run_sections(self))
+
+    def _repr_html_(self) -> str:
+        from snugfit.summaries import as_html, run_sections
+
+        return as_html(run_sections(self))
+
+
+def _job_options(options: dict[str, Any]) -> JobOptions:
+    """Short work is quiet unless it is asked to speak."""
+    options.setdefault("quiet", True)
+    checked = take_options(JobOptions, options)
+    refuse_unknown(options)
+    return checked
+
+
+def _check_confidence(value: float) -> None:
+    if not 0 <= value <= 1:
+        raise SnugfitError(f"--min-confidence is a probability from 0 to 1, not {value}.")

@@ -1,0 +1,130 @@
+"""Restarted block Lanczos on a polynomial of the operator.
+
+Each cycle extends the Ritz block V by W = p(L)V, reorthogonalises W against V, solves the
+Rayleigh-Ritz problem of L on [V, W], and restarts from the leading Ritz vectors. p is a Chebyshev
+polynomial that damps the unwanted part of the spectrum (Zhou and Saad, 2007): out of core a pass
+of the operator is far cheaper than a longer basis. The spectrum must lie in [-1, 1].
+
+It stops when ‖Lv - λv‖ ≤ tolerance for every wanted pair, or when the passes or the time run out.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from snugfit.execution.tall import Combination, Tall
+from snugfit.kernels import leading_eigenpairs, whitening
+from snugfit_storage.records import Record
+
+# More gain than this in one filter, and float32 loses the weaker wanted directions.
+GAIN = 400
+FIRST_DEGREE = 14
+MOST_DEGREE = 40
+LOWEST_CUT = -0.5
+LAPLACIAN = [(1.0, -1.0)]  # I - L: its small eigenvalues keep their digits where λ is near 1
+
+
+class Operator(Protocol):
+    def polynomial(self, name: str, tall: Tall, factors: Sequence[tuple[float, float]]) -> Tall: ...
+    def gram(self, name: str, talls: Sequence[Tall]) -> np.ndarray: ...
+    def keep(self, name: str, tall: Tall) -> Tall: ...
+    def discard(self, *talls: Tall) -> None: ...
+    def decide(self, name: str, compute: Callable[[], Record]) -> Record: ...
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    values: np.ndarray
+    vectors: Combination
+    residuals: np.ndarray
+    passes: int
+
+
+def block_lanczos(
+    operator: Operator,
+    start: Tall,
+    *,
+    count: int,
+    cut: float,
+    tolerance: float,
+    most_passes: int,
+    deadline: float = math.inf,
+    relative: bool = False,
+) -> Eigenpairs:
+    """The `count` leading pairs. `cut` is a guess at a value just below the wanted ones.
+
+    `start` should have a few more columns than `count`: the last ones converge slowly. A
+    `relative` tolerance is a share of the wanted spectrum's width.
+    """
+    began, width = time.monotonic(), start.columns
+    factors = chebyshev_factors(cut, min(FIRST_DEGREE, most_passes - 1))
+    basis = [operator.polynomial("0/filter", start, factors)]
+    images: list[Tall] = []
+    passes = cycle = 0
+    while True:
+        images.append(operator.polynomial(f"{cycle}/image", basis[-1], LAPLACIAN))
+        passes += len(factors) + 1
+        products = operator.gram(f"{cycle}/gram", basis + images)
+
+        def decide(products: np.ndarray = products, passes: int = passes) -> Record:
+            affordable = (deadline - time.monotonic()) / (time.monotonic() - began) * passes
+            left = min(most_passes - passes, affordable / 2)
+            return rayleigh_ritz(products, width) | {"passes_left": int(left)}
+
+        ritz = operator.decide(f"{cycle}/ritz", decide)
+        values, rotation = ritz["values"], ritz["rotation"]
+        limit = tolerance * max(1 - values[:count][-1], 1e-3) if relative else tolerance
+        converged = ritz["residuals"][:count].max() <= limit and len(values) >= count
+        if converged or ritz["passes_left"] < 4:
+            vectors = Combination(basis, rotation[:, :count])
+            operator.discard(*images)
+            return Eigenpairs(values[:count], vectors, ritz["residuals"][:count], passes)
+
+        cycle += 1
+        kept = operator.keep(f"{cycle}/vectors", Combination(basis, rotation))
+        operator.discard(*basis)
+        kept_image = operator.keep(f"{cycle}/images", Combination(images, rotation))
+        operator.discard(*images)
+        factors = chebyshev_factors(values[-1], min(MOST_DEGREE, int(ritz["passes_left"]) - 1))
+        filtered = operator.polynomial(f"{cycle}/filter", kept, factors)
+        overlap = operator.gram(f"{cycle}/overlap", [kept, filtered])[: len(values), len(values) :]
+        fresh = Combination([kept, filtered], np.vstack([-overlap, np.eye(len(values))]))
+        basis, images = [kept, operator.keep(f"{cycle}/fresh", fresh)], [kept_image]
+        operator.discard(filtered)
+
+
+def rayleigh_ritz(products: np.ndarray, count: int) -> Record:
+    """The leading Ritz pairs of L, from the Gram matrix of [B, (I - L)B] for any basis B."""
+    size = len(products) // 2
+    lengths = np.sqrt(np.maximum(products.diagonal()[:size], np.finfo(np.float32).tiny))
+    orthonormal = whitening(products[:size, :size] / np.outer(lengths, lengths), floor=1e-7)
+    orthonormal /= lengths[:, None]
+    projected = -orthonormal.T @ products[:size, size:] @ orthonormal
+    gaps, rotation = leading_eigenpairs((projected + projected.T) / 2, count)
+    rotation = orthonormal @ rotation
+    residual = np.vstack([rotation * gaps, rotation])  # (I - L)v - (1 - λ)v
+    squares = np.einsum("ij,ij->j", residual, products @ residual)
+    return {"values": 1 + gaps, "rotation": rotation, "residuals": np.sqrt(np.abs(squares))}
+
+
+def chebyshev_factors(cut: float, most_degree: int) -> list[tuple[float, float]]:
+    """Linear factors of the polynomial that is 1 at 1 and as small as can be on [-1, cut].
+
+    As a product it needs one block in hand where the usual recurrence needs two. Leja's order
+    keeps the partial products from growing.
+    """
+    if cut < LOWEST_CUT:
+        return [(-3.0, 0.25)]  # nearly all of the spectrum is wanted: leave every part of it alive
+    cut = min(float(cut), math.cos(2.5 / max(most_degree, 2)))
+    centre, radius = (cut - 1) / 2, (cut + 1) / 2
+    degree = int(np.clip(math.acosh(GAIN) / math.acosh((1 - centre) / radius), 1, most_degree))
+    roots = list(centre + radius * np.cos(np.pi * (np.arange(degree) + 0.5) / degree))
+    ordered = [roots.pop()]
+    while roots:
+        farthest = np.abs(np.subtract.outer(roots, ordered)).prod(axis=1).argmax()
+        ordered.append(roots.pop(farthest))
+    return [(float(root), float(1 / (1 - root))) for root in ordered]

@@ -1,0 +1,107 @@
+"""Lank (Zhou, Ng, She and Jiang, 2009): block Lanczos on the k-NN graph, from a coarse start."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from snugfit.graph.affinity import Edges, Graph
+from snugfit.graph.operator import GraphOperator
+from snugfit.solvers.lanczos import Eigenpairs, block_lanczos
+from snugfit_storage.records import Record
+
+MOST_PATCHES = 2**13
+COARSE_TOLERANCE = 0.15
+COARSE_PASSES = 300
+SMOOTHING_CUT = 0.89  # above this, a first filter would leave the seams between patches
+
+
+def block_width(components: int) -> int:
+    return components + max(8, components // 8)
+
+
+def patch_count(rows: int, components: int) -> int:
+    return max(1024, 4 * block_width(components), min(MOST_PATCHES, rows // 256))
+
+
+def coarse_bytes(patches: int, components: int) -> int:
+    """A patch has up to some 200 neighbours. Building the operator copies each entry a few times."""
+    width = block_width(components)
+    return patches * max(min(patches // 8, 200) * 64, 56 * width) + 4 * 8 * (4 * width) ** 2
+
+
+@dataclass(frozen=True)
+class PatchValues:
+    """A tall matrix that is constant on each patch."""
+
+    edges: Edges
+    values: np.ndarray
+
+    @property
+    def columns(self) -> int:
+        return self.values.shape[1]
+
+    def read(self, block: int, columns: slice = slice(None)) -> np.ndarray:
+        return self.values[:, columns].take(self.edges.patches(block), axis=0)
+
+
+@dataclass(frozen=True)
+class OneBlock:
+    values: np.ndarray
+
+    @property
+    def columns(self) -> int:
+        return self.values.shape[1]
+
+    def read(self, block: int, columns: slice = slice(None)) -> np.ndarray:
+        return self.values[:, columns]
+
+
+def graph_eigenpairs(
+    graph: Graph,
+    *,
+    count: int,
+    tolerance: float,
+    most_passes: int,
+    halo_bytes: int,
+    deadline: float,
+    seed: int,
+) -> Eigenpairs:
+    """The leading pairs, with vectors as f = D^-½u."""
+    operator, width = graph.operator, block_width(count)
+    slab = {"columns": operator.slab_within(halo_bytes, width)}
+    coarse = operator.decide("coarse", lambda: _solve_coarse(graph.coarse, width, seed) | slab)
+    # Steps at the seams between patches make the coarse graph overstate 1 - λ.
+    overstated = (operator.size / len(coarse["vectors"])) ** 0.25
+    return block_lanczos(
+        replace(operator, slab=int(coarse["columns"])),
+        PatchValues(graph.edges, coarse["vectors"]),
+        count=min(count, len(coarse["values"])),
+        cut=min(SMOOTHING_CUT, 1 - (1 - coarse["values"][-1]) / overstated),
+        tolerance=tolerance,
+        most_passes=most_passes,
+        deadline=deadline,
+    )
+
+
+def _solve_coarse(affinity: sparse.csr_array, width: int, seed: int) -> Record:
+    used = np.flatnonzero(affinity.sum(axis=1)) if affinity.nnz else np.arange(1)
+    operator = GraphOperator.of_matrix(affinity[used][:, used])
+    width = min(width, len(used))
+    if len(used) <= 4 * width:
+        start = np.eye(len(used), dtype=np.float32)  # spans everything, so one cycle is exact
+    else:
+        start = np.random.default_rng(seed).standard_normal((len(used), width), np.float32)
+        start[:, 0] = 1
+    pairs = block_lanczos(
+        operator,
+        OneBlock(start),
+        count=width,
+        cut=-1,
+        tolerance=COARSE_TOLERANCE,
+        relative=True,
+        most_passes=COARSE_PASSES,
+    )
+    vectors = np.zeros((affinity.shape[0], len(pairs.values)), np.float32)
+    vectors[used] = pairs.vectors.read(0)
+    return {"values": pairs.values, "vectors": vectors}

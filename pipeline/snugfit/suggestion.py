@@ -1,0 +1,104 @@
+"""The rows most worth labelling."""
+
+from __future__ import annotations
+
+import functools
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from snugfit.execution.engine import Span
+from snugfit.job import Job
+from snugfit.kernels import lottery
+from snugfit.planning.resources import Need
+from snugfit.planning.run_planner import plan_pass
+from snugfit.rows import CHUNK_BYTES, RowBlocks, chunk_spans, drawn
+from snugfit_storage.errors import SnugfitError
+from snugfit_storage.export import write_label_sheet
+from snugfit_storage.readers import show_columns
+from snugfit_storage.records import Record
+from snugfit_storage.rowarray import RowArray
+
+if TYPE_CHECKING:
+    from snugfit.run import Run
+
+MOST_SUGGESTIONS = 10_000
+POOL_ROWS = 4000
+LABELLED_ROWS = 2000
+
+
+def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
+    if not (isinstance(count, int | np.integer) and 1 <= count <= MOST_SUGGESTIONS):
+        raise SnugfitError(f"--count takes a whole number from 1 to {MOST_SUGGESTIONS:,}.")
+    samples, labels = run.virtual_samples, run.labels
+    probability = run.probability if run.classes else None
+    labelled = labels.rows if labels else np.empty(0, np.int64)
+    size = max(POOL_ROWS, 2 * count)
+    pool_bytes = 4 * samples.shape[1] * (size + LABELLED_ROWS)
+    need = Need(4 * CHUNK_BYTES + pool_bytes, 4 * pool_bytes + 4 * CHUNK_BYTES)
+    block_rows, slots = plan_pass(
+        len(run), lambda _: need, job.resources, "suggesting", samples.chunk_rows
+    )
+
+    scratch = job.temporary_store(pool_bytes, job.resources.projected(need), run.store)
+    known = labelled[lottery(labelled, seed) < LABELLED_ROWS / max(1, len(labelled))]
+    share = size / max(1, len(run) - len(labelled))
+    task = functools.partial(_pool_block, samples, probability, share, seed + len(labelled))
+    spans = RowBlocks(len(run), block_rows).spans
+    items = [
+        (s, *(rows[slice(*np.searchsorted(rows, s))] for rows in (labelled, known))) for s in spans
+    ]
+    with job.engine(scratch).stage("suggest", slots) as engine:
+        pool = engine.map("pool", task, items).joined()
+        chosen = choose(pool["samples"], pool["doubt"], pool["known"], count, len(run.eigenvalues))
+    return pool["rows"][chosen]
+
+
+def write_sheet(
+    stream: IO[str], run: Run, rows: np.ndarray, show: list[str], data: str | None
+) -> None:
+    """The rows as a labels CSV to fill in, with the present guess and some columns of the input."""
+    extra: dict[str, Any] = {}
+    if run.classes:
+        chances = run.probability[rows]
+        extra["predicted"] = np.array(run.classes, object)[chances.argmax(axis=1)]
+        extra["confidence"] = [f"{chance:.2f}" for chance in chances.max(axis=1)]
+    if show:
+        if not (data := data or run.attributes.get("input")):
+            raise SnugfitError("The run does not know where its input is. Name it with --data.")
+        shown = show_columns(data, show, rows.tolist())
+        extra |= {
+            f"{name} (data)" if name in extra else name: cells for name, cells in shown.items()
+        }
+    write_label_sheet(
+        stream, rows.tolist(), None if run.ids is None else list(run.ids[rows]), extra
+    )
+
+
+def _pool_block(
+    samples: RowArray,
+    probability: RowArray | None,
+    share: float,
+    seed: int,
+    item: tuple[Span, np.ndarray, np.ndarray],
+) -> Record:
+    span, labelled, known = item
+    rows = np.setdiff1d(drawn(span, share, seed), labelled, assume_unique=True)
+    doubt = np.ones(len(rows), np.float32)
+    if probability is not None:
+        for step in chunk_spans(span, probability):
+            at = slice(*np.searchsorted(rows, step))
+            doubt[at] = 1 - probability.take(rows[at]).max(axis=1)
+    values = samples.take(np.concatenate([rows, known]))
+    return {
+        "rows": rows,
+        "doubt": doubt,
+        "samples": values[: len(rows)],
+        "known": values[len(rows) :],
+    }
+
+
+def choose(
+    samples: np.ndarray, doubt: np.ndarray, known: np.ndarray, count: int, leading: int
+) -> np.ndarray:
+    raise NotImplementedError
