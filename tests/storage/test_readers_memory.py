@@ -96,10 +96,13 @@ INPUTS = {
     "csc.npz": thin(sparse.csc_array),
     "x.csv": lambda path: pyarrow.csv.write_csv(columns(200_000, 60), path),
     "small.csv": lambda path: pyarrow.csv.write_csv(columns(15_000, 60), path),
+    "thin.csv": lambda path: path.write_text(
+        "id,x\n" + "".join(f"k{row},1\n" for row in range(1_200_000))
+    ),
     "lists.parquet": to_lists,
     "one-page.parquet": lambda path: to_lists(path, data_page_size=2**30, compression="zstd"),
     "wide.parquet": to_wide_parquet,
-    "x.svm": lambda path: path.write_text("1 1:1 2:3 7:1 9:2\n" * 500_000),
+    "x.svm": lambda path: path.write_text("1 1:1 2:3 7:1 9:2\n" * 200_000),
 }
 
 
@@ -127,9 +130,9 @@ def promise_kept(path, action, extra):
 @pytest.mark.parametrize("name", INPUTS)
 def test_staging_keeps_its_promise(name, made):
     least = promise_kept(made(name), "stage", 0)
-    if name in ("one-chunk.zarr", "csc.npz", "x.csv", "lists.parquet"):
+    if name in ("one-chunk.zarr", "csc.npz", "thin.csv", "lists.parquet"):
         promise_kept(made(name), "stage", 60_000_000)
-    if name not in ("one-page.parquet", "x.svm", "x.csv"):
+    if name not in ("one-page.parquet", "x.svm", "x.csv", "thin.csv"):
         assert least < 70_000_000  # well below the input's own size
 
 

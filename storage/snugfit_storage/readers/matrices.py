@@ -150,27 +150,37 @@ class RowMatrix(Matrix, Source):
         # The batch before is still held while the next is read.
         return 2 * self.read_bytes(rows) + self._column_bytes(rows) + WRITER_BYTES
 
+    def _fewest_rows(self, chunk_rows: int) -> int:
+        """Whole chunks, and enough of them that the cost of each read does not dominate."""
+        rows = min(self.shape[0], 4096, PIECE * self.shape[0] // self._stored_bytes())
+        return max(1, rows // chunk_rows) * chunk_rows
+
+    def _direct_bytes(self) -> int:
+        return self._copying_bytes(self._fewest_rows(self.chunk_rows))
+
     def _unpacking_bytes(self) -> int:
+        if not any(array.packed for array in self.arrays):
+            return self._direct_bytes()
         decoding = max(array.unpacking_bytes() * array.packed for array in self.arrays)
-        row = 64 * self.shape[1] if len(self.arrays) == 1 else 16 * PIECE
-        return decoding + row + self._column_bytes(1) + WRITER_BYTES
+        batch = 8 * max(PIECE, 8 * self.shape[1])
+        return max(decoding, batch) + self._column_bytes(4096) + WRITER_BYTES
 
     def staging_memory(self) -> int:
-        return min(self._copying_bytes(self.chunk_rows), self._unpacking_bytes())
+        return min(self._direct_bytes(), self._unpacking_bytes())
 
     def staging_disk(self) -> int:
-        unpacked = self._unpacking_bytes() < self._copying_bytes(self.chunk_rows)
+        unpacked = self._unpacking_bytes() < self._direct_bytes()
         return (1 + unpacked) * self._stored_bytes() + self._column_disk()
 
     def scan(
         self, scratch: Store, memory: int, advance: Callable[[int], object]
     ) -> Iterator[Batch]:
         source = self
-        if self._copying_bytes(self.chunk_rows) > memory:
+        if self._direct_bytes() > memory:
             source = copy.copy(self)
             source._adopt(*(a.unpack(scratch / str(i)) for i, a in enumerate(self.arrays)))
             source.chunk_rows = 1
-        rows = source.chunk_rows
+        rows = source._fewest_rows(source.chunk_rows)
         limit = min(memory, source._copying_bytes(rows) + 2 * LARGEST_BATCH)
         while rows < self.shape[0] and source._copying_bytes(2 * rows) <= limit:
             rows *= 2

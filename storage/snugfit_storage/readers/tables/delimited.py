@@ -22,11 +22,12 @@ from snugfit_storage.readers.lines import Piece, decoded, last_line_end, pieces
 from snugfit_storage.readers.tables.arrow import IMPORT_BYTES, cells_of, import_arrow, require_arrow
 from snugfit_storage.readers.tables.layout import Record, find_layout, is_blank, records
 from snugfit_storage.readers.tables.spelling import MISSING
-from snugfit_storage.readers.tables.table import Block, Cells, Table, Texts, unique_names
+from snugfit_storage.readers.tables.table import TEXT, Block, Cells, Table, Texts, unique_names
 from snugfit_storage.store import without_credentials
 
 BLOCK_CELLS = 40_000  # as Python strings
 PIECE_COPIES = 24  # at worst two bytes of text become a double in Arrow, then in NumPy twice
+TEXT_CELL_BYTES = 250  # in Arrow, in its dictionary, as a Python string, and the one before
 ARROW_COLUMN_BYTES = 6_000
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -56,6 +57,7 @@ class Delimited(Table):
         self.layout = find_layout(self.name, text, known, ragged=sheet)
         self.names = unique_names(self.name, self.layout.header or range(self.layout.width))
         self.line_bytes = max(len(line) for piece in head for line in piece.content.splitlines())
+        self.mean_line_bytes = sum(len(piece.content) for piece in head) / _lines(head)
         self.small = head[-1].last or sheet
         share = 1 if head[-1].last else head[-1].share
         self.rows = max(1, round(_lines(head) / share) - self.layout.first_line + 1)
@@ -78,7 +80,9 @@ class Delimited(Table):
     def blocks(self, wanted: Mapping[str, str | None], memory: int) -> Iterator[Block]:
         places = {name: position for position, name in enumerate(self.names)}
         positions = [places[name] for name in wanted]
-        size = min(PIECE // 2 + memory // PIECE_COPIES, 8 * PIECE)
+        texts = sum(form in (None, TEXT) for form in wanted.values())
+        copies = PIECE_COPIES + int(texts * TEXT_CELL_BYTES / self.mean_line_bytes)
+        size = min((PIECE_COPIES * PIECE // 2 + memory) // copies, 8 * PIECE)
         for piece in pieces(self.location, size, _last_record_end):
             piece = self._without_header(piece)
             totals = piece.last and TOTAL.search(

@@ -22,7 +22,7 @@ from snugfit_storage.readers.tables.encoding import (
     Parser,
 )
 from snugfit_storage.readers.tables.roles import Feature, assign_roles
-from snugfit_storage.readers.tables.table import TEXT, Table, texts_of
+from snugfit_storage.readers.tables.table import PASS_BYTES, TEXT, Table, texts_of
 from snugfit_storage.source import TableOptions
 from snugfit_storage.store import Store
 
@@ -77,7 +77,7 @@ class TableInput(Copyable):
         return WRITER_BYTES + medians + categories + 64 * widest + 1000 * len(self.features)
 
     def staging_memory(self) -> int:
-        narrowest = self.table.passes(self.names, 0)
+        narrowest = self.table.passes(self.names, PASS_BYTES)
         return self._own_bytes() + max(map(self.table.reading_memory, narrowest))
 
     def staging_disk(self) -> int:
@@ -89,7 +89,7 @@ class TableInput(Copyable):
         self, scratch: Store, memory: int, advance: Callable[[int], object]
     ) -> Iterator[Batch]:
         spare = max(0, memory - self.staging_memory())
-        groups = self.table.passes(self.names, spare // 2)
+        groups = self.table.passes(self.names, PASS_BYTES + spare // 2)
         if spare > self.table.reading_memory(self.names):
             groups = [self.names]
         parsers = {feature.name: Parser(feature) for feature in self.features}

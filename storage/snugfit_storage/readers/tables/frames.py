@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit_storage.checksums import as_bytes
 from snugfit_storage.readers.arrays import PIECE
 from snugfit_storage.readers.columns import cell_text
 from snugfit_storage.readers.dask_arrays import CHUNK_COPIES, computed
@@ -23,7 +24,8 @@ from snugfit_storage.readers.tables.table import (
     unique_names,
 )
 
-CELL_BYTES = 100
+NUMBER_BYTES = 32
+TEXT_CELL_BYTES = 250
 
 
 def is_plain_range(index: Any) -> bool:
@@ -68,28 +70,32 @@ class Frame(Table):
         self.stored = {name: dtype for name, dtype in types if dtype is not None}
         first = frame.iloc[0] if len(frame) and len(self.stored) < frame.shape[1] else ()
         sizes = (len(cell) // 4 if isinstance(cell, str) else np.size(cell) for cell in first)
-        self.row_bytes = CELL_BYTES * len(self.names) + 32 * sum(sizes)
+        self.cell_bytes = dict.fromkeys(self.names, TEXT_CELL_BYTES)
+        for name, size in zip(self.names, sizes, strict=False):
+            self.cell_bytes[name] += NUMBER_BYTES * size
 
     def _partitions(self) -> Iterator[Any]:
         yield self.frame
 
     def fingerprint(self) -> str:
         running = hashlib.sha256(repr(self.names).encode())
-        for block in self.blocks(dict.fromkeys(self.names), 8 * PIECE):
-            for cells in block.cells:
-                text = isinstance(cells, Texts)
-                running.update(
-                    repr(texts_of(cells).tolist()).encode()
-                    if text
-                    else bytes(np.ascontiguousarray(cells).data)
-                )
+        for name in self.names:
+            for (cells,), _ in self.blocks({name: None}, 0):
+                if isinstance(cells, Texts):
+                    running.update(repr(texts_of(cells).tolist()).encode())
+                else:
+                    running.update(as_bytes(cells).data)
         return running.hexdigest()
 
     def reading_memory(self, names: Sequence[str]) -> int:
-        return 12 * PIECE + self.row_bytes + 2000 * len(names)
+        return 12 * PIECE + sum(self.cell_bytes[name] + 2000 for name in names)
 
     def blocks(self, wanted: Mapping[str, str | None], memory: int) -> Iterator[Block]:
-        step, first = 1 + min(4 * PIECE + memory, 256 * PIECE) // self.row_bytes, 0
+        row_bytes = sum(
+            NUMBER_BYTES if name in self.stored and form != TEXT else self.cell_bytes[name]
+            for name, form in wanted.items()
+        )
+        step, first = 1 + min(8 * PIECE + memory, 256 * PIECE) // row_bytes, 0
         for frame in self._partitions():
             columns = [
                 frame.index if name == self.index else frame.iloc[:, self.positions[name]]

@@ -15,7 +15,7 @@ from snugfit_storage.readers.arrays import PIECE
 from snugfit_storage.readers.nodes import listed
 from snugfit_storage.readers.schema import Schema, require_columns
 from snugfit_storage.readers.tables import spelling
-from snugfit_storage.readers.tables.table import Cells, Table, Texts, texts_of
+from snugfit_storage.readers.tables.table import PASS_BYTES, Cells, Table, Texts, texts_of
 from snugfit_storage.source import TableOptions
 
 SAMPLE_ROWS = 1000
@@ -53,7 +53,7 @@ def first_cells(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
     """As many rows whatever the format, so that each format gets the same roles."""
     count = max(20, min(SAMPLE_ROWS, SAMPLE_CELLS // len(table.names)))
     sample = {}
-    for group in table.passes(names, 8 * PIECE):
+    for group in table.passes(names, PASS_BYTES):
         parts: list[list[np.ndarray]] = []
         held = rows = 0
         with closing(cast(Any, table.blocks(dict.fromkeys(group), 0))) as blocks:

@@ -17,6 +17,7 @@ from snugfit_storage.readers.tables.spelling import tidy
 MAX_TABLE_COLUMNS = 100_000
 UNNAMED = "Unnamed: {}"  # as pandas calls them
 TEXT = "text"
+PASS_BYTES = 8 << 20  # the least that a pass over some of the columns is given
 
 
 class Texts(NamedTuple):
@@ -109,6 +110,8 @@ def unique_names(table: str, names: Iterable[Any]) -> list[str]:
             name = f"{name}.{counts[name] - 1}"
         counts[name] += 1
         unique.append(name)
+    if not unique:
+        raise SnugfitError(f"{table} has no columns. Check how it was made.")
     if len(unique) > MAX_TABLE_COLUMNS:
         raise SnugfitError(
             f"{table} has {len(unique):,} columns, and the limit for a table is "
