@@ -9,7 +9,7 @@ import numpy as np
 
 from snugfit.execution.engine import Span
 from snugfit.job import Job
-from snugfit.kernels import lottery
+from snugfit.kernels import gram, lottery, row_hashes
 from snugfit.planning.resources import Need
 from snugfit.planning.run_planner import plan_pass
 from snugfit.rows import CHUNK_BYTES, RowBlocks, chunk_spans, drawn
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MOST_SUGGESTIONS = 10_000
 POOL_ROWS = 4000
 LABELLED_ROWS = 2000
+PENALTY = 0.3
 
 
 def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
@@ -35,7 +36,7 @@ def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
     labelled = labels.rows if labels else np.empty(0, np.int64)
     size = max(POOL_ROWS, 2 * count)
     pool_bytes = 4 * samples.shape[1] * (size + LABELLED_ROWS)
-    need = Need(4 * CHUNK_BYTES + pool_bytes, 4 * pool_bytes + 4 * CHUNK_BYTES)
+    need = Need(4 * CHUNK_BYTES + pool_bytes, 6 * pool_bytes + 4 * CHUNK_BYTES)
     block_rows, slots = plan_pass(
         len(run), lambda _: need, job.resources, "suggesting", samples.chunk_rows
     )
@@ -50,7 +51,7 @@ def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
     ]
     with job.engine(scratch).stage("suggest", slots) as engine:
         pool = engine.map("pool", task, items).joined()
-        chosen = choose(pool["samples"], pool["doubt"], pool["known"], count, len(run.eigenvalues))
+        chosen = choose(pool["samples"], pool["doubt"], pool["known"], count)
     return pool["rows"][chosen]
 
 
@@ -98,7 +99,31 @@ def _pool_block(
     }
 
 
-def choose(
-    samples: np.ndarray, doubt: np.ndarray, known: np.ndarray, count: int, leading: int
-) -> np.ndarray:
-    raise NotImplementedError
+def choose(samples: np.ndarray, doubt: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
+    """Greedy V-optimal design (Ji and Han, 2012), weighted by doubt.
+
+    Each pick is the row whose label would most lower a ridge model's variance over the doubtful
+    rows. That variance then falls around it, so the next pick is unlike it.
+    """
+    hashes, known_hashes = row_hashes(samples), row_hashes(known)
+    samples = samples.astype(np.float64)
+    covariance = np.linalg.inv(gram([known]) + PENALTY * np.eye(samples.shape[1]))
+    concern = gram([samples], np.sqrt(doubt))
+    effects = samples @ covariance
+    benefit = np.einsum("ij,ij->i", effects @ concern, effects)
+    variance = 1 + np.einsum("ij,ij->i", effects, samples)
+    del effects
+    # Copies of a labelled or chosen row come only when no other row is left.
+    is_copy, is_chosen = np.isin(hashes, known_hashes), np.zeros(len(samples), bool)
+    chosen = []
+    for _ in range(min(count, len(samples))):
+        pick = int(np.select([is_chosen, is_copy], [-2, -1], benefit / variance).argmax())
+        chosen.append(pick)
+        is_chosen[pick], is_copy = True, is_copy | (hashes == hashes[pick])
+        effect, own = covariance @ samples[pick], variance[pick]
+        shares = samples @ effect / own
+        overlap = samples @ (covariance @ (concern @ effect))
+        benefit += shares * (shares * (effect @ concern @ effect) - 2 * overlap)
+        variance -= shares**2 * own
+        covariance -= np.outer(effect, effect) / own
+    return np.array(chosen, np.int64)

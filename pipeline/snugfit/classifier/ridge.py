@@ -29,7 +29,7 @@ class Expert:
     name: str
     groups: tuple[str, ...]
     usual_penalty: float  # held to unless the labels speak against it
-    trust: float = 1.0  # its weight where no label can be held out
+    trust: float = 1.0  # its weight before the labels are heard
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,7 @@ def blend(experts: Sequence[Expert], fits: Sequence[Fit]) -> tuple[Fit, np.ndarr
     evidence = len(fits[0].held_out_scores)
     errors = np.array([fit.log_error for fit in fits])
     weights = np.exp(-SHARPNESS * np.sqrt(evidence) * (errors - errors.min()))
-    if not evidence:
-        weights = np.array([expert.trust for expert in experts])
+    weights *= [expert.trust for expert in experts]
     weights /= weights.sum()
     coefficients = sum(w * fit.coefficients for w, fit in zip(weights, fits, strict=True))
     scores = sum(w * fit.held_out_scores for w, fit in zip(weights, fits, strict=True))

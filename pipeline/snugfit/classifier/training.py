@@ -27,7 +27,9 @@ from snugfit_storage.records import Record, save_group
 from snugfit_storage.rowarray import RowArray
 from snugfit_storage.store import Store
 
-GRAPH = Expert("graph", ("samples",), 1.0, trust=4.0)
+GRAPH = Expert("graph", ("samples",), 1.0)
+GRAPH_TRUST = {False: 2.0, True: 0.3}
+PULL={False:1.5,True:1.5}
 SAMPLES = Expert("samples", ("samples",), 0.1)
 KERNEL = Expert("kernel", ("kernel",), 0.1)  # also the model on the labelled rows alone
 LINEAR = Expert("linear", ("linear",), 0.3)
@@ -48,7 +50,7 @@ class Training:
 
 
 def held_out_rows(anchors: int, classes: int) -> int:
-    return max(256, min(2 * anchors, 2**19 // classes))
+    return max(256, min(2 * anchors, 2**19 // max(classes, 1)))
 
 
 def training_bytes(
@@ -111,14 +113,16 @@ def _train(
 ) -> tuple[Predictor, Record]:
     """The predictor, and what it says of the held-out rows."""
     combined = bool(model.graph and model.kernel)
-    experts = [GRAPH, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
+    is_table = bool(model.reduction.scaling.is_table)
+    graph = replace(GRAPH, trust=GRAPH_TRUST[is_table])
+    experts = [graph, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
     anchor_positions = rows.stratified(training.anchors, training.seed)
     anchors = rows.take(anchor_positions)
     kernel = LandmarkKernel.of(anchors["points"], model.sketch.spread)
     features = Features(len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel)
 
     # Copies are fitted once, but each class keeps the share that all its labels give it.
-    shares = likely_shares(counts)
+    shares = likely_shares(counts, PULL[is_table])
     fitted = np.bincount(rows.codes[rows.distinct], minlength=len(counts))
     class_weights = shares * fitted.sum() / fitted
     positions = rows.stratified(held_out_rows(training.anchors, len(counts)), training.seed)

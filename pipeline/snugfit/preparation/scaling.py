@@ -4,6 +4,7 @@ Columns that share a unit (pixels, embeddings) keep their proportions. Columns i
 each centred, have their tails drawn in by asinh, and are brought to one spread.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ NONE = np.empty(0)
 @dataclass(frozen=True)
 class DenseScaling:
     cosine: bool
+    is_table: bool  # mixed units or categories, where close rows often differ in class
     centre: np.ndarray
     knee: np.ndarray  # where asinh starts to bend; empty if it is not used
     gain: np.ndarray
@@ -59,6 +61,7 @@ class SparseScaling:
     gain: np.ndarray
 
     description = "sparse"
+    is_table = False
 
     def __call__(self, rows: Rows) -> sparse.csr_array:
         matrix = as_csr(rows)
@@ -89,18 +92,20 @@ def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[Dense
     inner -= centre
     values -= centre
 
+    mixed = has_mixed_units(inner)
+    scaled_by = functools.partial(DenseScaling, cosine, mixed or bool(_two_valued(inner).all()), centre)
     if scale == "standard":
         spread = _standard_deviations(sample, centre, cosine)
-        return DenseScaling(cosine, centre, NONE, 1 / np.where(spread > 0, spread, 1)), 1.0
-    if scale == "auto" and not cosine and has_mixed_units(inner):
+        return scaled_by(NONE, 1 / np.where(spread > 0, spread, 1)), 1.0
+    if scale == "auto" and not cosine and mixed:
         knee = np.array([_typical_size(column) for column in values.T])
         spread = np.arcsinh(inner / knee).std(axis=0)
         flags = _two_valued(inner)
         gain = np.where(flags, FLAG_GAP / np.arcsinh(1), 1 / np.where(flags, 1, spread))
-        return DenseScaling(cosine, centre, knee, gain), 1.0
+        return scaled_by(knee, gain), 1.0
     # A power of two changes no digits, and brings any unit into single precision's range.
     unit = 2.0 ** np.round(np.log2(_typical_size(np.abs(values).max(axis=1))))
-    return DenseScaling(cosine, centre, NONE, np.full(len(centre), 1 / unit)), unit
+    return scaled_by(NONE, np.full(len(centre), 1 / unit)), unit
 
 
 def has_mixed_units(ordered: np.ndarray) -> bool:
