@@ -28,16 +28,27 @@ from snugfit_storage.rowarray import RowArray
 from snugfit_storage.store import Store
 
 GRAPH = Expert("graph", ("samples",), 1.0)
-GRAPH_TRUST = {False: 2.0, True: 0.3}
-PULL={False:1.5,True:1.5}
 SAMPLES = Expert("samples", ("samples",), 0.1)
 KERNEL = Expert("kernel", ("kernel",), 0.1)  # also the model on the labelled rows alone
 LINEAR = Expert("linear", ("linear",), 0.3)
 JOINT = Expert("joint", ("samples", "kernel", "linear"), 0.6)
-TILT = 0.25  # shrinkage favours classes with many labels, beyond what row weights undo
 PRIOR_VALUES = 2**19
 LISTED_SUSPECTS = 20
 SUSPECT_BELIEF = 0.3  # of what a blind guess would give the label
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """What is assumed of a kind of data. Each fades as labels come in."""
+
+    graph_trust: float
+    evenness: float  # how readily uneven label counts are put down to chance
+    tilt: float  # shrinkage favours classes with many labels, beyond what row weights undo
+
+
+# In pixels, embeddings and text, classes tend to be clusters of similar size. In tables they do not.
+OF_SIGNALS = Beliefs(graph_trust=2.0, evenness=1.5, tilt=0.25)
+OF_TABLES = Beliefs(graph_trust=0.3, evenness=0.7, tilt=0.0)
 
 
 @dataclass(frozen=True)
@@ -113,8 +124,8 @@ def _train(
 ) -> tuple[Predictor, Record]:
     """The predictor, and what it says of the held-out rows."""
     combined = bool(model.graph and model.kernel)
-    is_table = bool(model.reduction.scaling.is_table)
-    graph = replace(GRAPH, trust=GRAPH_TRUST[is_table])
+    beliefs = OF_TABLES if model.reduction.scaling.is_table else OF_SIGNALS
+    graph = replace(GRAPH, trust=beliefs.graph_trust)
     experts = [graph, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
     anchor_positions = rows.stratified(training.anchors, training.seed)
     anchors = rows.take(anchor_positions)
@@ -122,7 +133,7 @@ def _train(
     features = Features(len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel)
 
     # Copies are fitted once, but each class keeps the share that all its labels give it.
-    shares = likely_shares(counts, PULL[is_table])
+    shares = likely_shares(counts, beliefs.evenness)
     fitted = np.bincount(rows.codes[rows.distinct], minlength=len(counts))
     class_weights = shares * fitted.sum() / fitted
     positions = rows.stratified(held_out_rows(training.anchors, len(counts)), training.seed)
@@ -146,7 +157,7 @@ def _train(
         fit, weights = ridge.blend(experts, [fits[expert] for expert in experts])
         intercepts = shares
 
-    tilt = (shares * counts.sum() / counts) ** TILT
+    tilt = (shares * counts.sum() / counts) ** beliefs.tilt
     factors = tilt * fit_sharpness(fit.held_out_scores * tilt, codes, represents)
 
     def part(group: str) -> np.ndarray:

@@ -104,7 +104,7 @@ class Footprint:
             kept += 8 * model.landmarks * (p + model.rank)
             disk["kernel"] = kept + small * (model.method != "exact")
         kept += 4 * n * model.columns
-        disk["virtual samples"] = kept + bool(nodes) * wave_blocks * self.wave_block
+        disk["virtual samples"] = kept + (wave_blocks * self.wave_block if nodes else 0)
         disk["classify"] = kept + classifying_disk(work, model.columns, n)
         return disk
 
