@@ -28,20 +28,22 @@ def ingest(
     *,
     table: TableOptions = NO_OPTIONS,
     memory: int,
+    budget: int | None = None,
     overwrite: bool = False,
     advance: Callable[[int], object] = lambda rows: None,
 ) -> Source:
     """Copy `source`, which may be an opened `Input`, adding at most `memory` bytes to the process.
 
+    `budget` is the user's --memory, where `memory` is what is left of it.
     An earlier store at `dest` is replaced only once the new one is whole.
     """
-    before = _resident()
+    before, budget = _resident(), budget or memory
     found = cast(Copyable, source if isinstance(source, Input) else open_input(source, table))
     memory -= max(0, _resident() - before)
     if (lacking := found.staging_memory() - memory) > 0:
         raise BudgetError(
             f"Reading {found.name} needs more memory. "
-            f"Raise --memory by {math.ceil(lacking / 1e6) + 2}MB."
+            f"Pass at least --memory {math.ceil((budget + lacking) / 1e6) + 2}MB."
         )
     store = open_store(dest)
     work = store.sibling(".work")

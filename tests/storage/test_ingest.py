@@ -106,5 +106,7 @@ def test_the_input_and_other_folders_are_never_written_to(tmp_path):
 
 
 def test_too_small_a_budget_is_refused_before_anything_is_written(tmp_path):
-    assert "Raise --memory by" in refusal(ingest, X, tmp_path / "x.zarr", memory=10**6)
+    message = refusal(ingest, X, tmp_path / "x.zarr", memory=10**6)
     assert not list(tmp_path.iterdir())
+    megabytes = int(message.rpartition(" ")[2].removesuffix("MB."))
+    assert ingest(X, tmp_path / "x.zarr", memory=megabytes * 10**6).shape == X.shape

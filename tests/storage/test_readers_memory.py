@@ -131,7 +131,7 @@ def promise_kept(path, action, extra):
 def test_staging_keeps_its_promise(name, made):
     least = promise_kept(made(name), "stage", 0)
     if name in ("one-chunk.zarr", "csc.npz", "thin.csv", "lists.parquet"):
-        promise_kept(made(name), "stage", 60_000_000)
+        promise_kept(made(name), "stage", 150_000_000)
     if name not in ("one-page.parquet", "x.svm", "x.csv", "thin.csv"):
         assert least < 70_000_000  # well below the input's own size
 

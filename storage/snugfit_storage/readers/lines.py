@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.readers.files import listing, open_binary, reading
 from snugfit_storage.store import without_credentials
@@ -22,6 +24,11 @@ class Piece(NamedTuple):
     first_line: int
     share: float  # of the file, read so far
     last: bool
+
+
+def count_of(byte: bytes, content: bytes | memoryview) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(byte)))
 
 
 def last_line_end(content: bytes) -> int:
@@ -49,7 +56,7 @@ def pieces(
             if end:
                 whole = content[:end]
                 yield Piece(whole, line, share * end / len(content), not following)
-                line += whole.count(b"\n") or whole.count(b"\r")
+                line += count_of(b"\n", whole) or count_of(b"\r", whole)
             content = content[end:] + following
 
 

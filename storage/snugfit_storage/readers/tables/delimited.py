@@ -18,7 +18,7 @@ import numpy as np
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.readers.arrays import PIECE
 from snugfit_storage.readers.files import stamp
-from snugfit_storage.readers.lines import Piece, decoded, last_line_end, pieces
+from snugfit_storage.readers.lines import Piece, count_of, decoded, last_line_end, pieces
 from snugfit_storage.readers.tables.arrow import IMPORT_BYTES, cells_of, import_arrow, require_arrow
 from snugfit_storage.readers.tables.layout import Record, find_layout, is_blank, records
 from snugfit_storage.readers.tables.spelling import MISSING
@@ -39,7 +39,7 @@ RECORDS = re.compile(
 
 def _last_record_end(content: bytes) -> int:
     end = last_line_end(content)
-    if b'"' not in content or content.count(b'"', 0, end) % 2 == 0:
+    if b'"' not in content or count_of(b'"', memoryview(content)[:end]) % 2 == 0:
         return end
     whole = RECORDS.match(content)
     return whole.end() if whole else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,11 @@ from snugfit_storage.readers.tables.encoding import (
     Parser,
 )
 from snugfit_storage.readers.tables.roles import Feature, assign_roles
-from snugfit_storage.readers.tables.table import PASS_BYTES, TEXT, Table, texts_of
+from snugfit_storage.readers.tables.table import PASS_BYTES, TEXT, Block, Table, texts_of
 from snugfit_storage.source import TableOptions
 from snugfit_storage.store import Store
+
+READ_AHEAD_BYTES = 64 * PIECE
 
 
 class TableInput(Copyable):
@@ -102,6 +105,7 @@ class TableInput(Copyable):
                 yield batch
                 advance(len(batch.values))
             return
+        chunk_bytes = max(PIECE // 4, 2 * PIECE // len(groups))
         spilled: dict[str | int, Appender] = {}
         entries: list[dict[str, Any] | None] = []
         for number, group in enumerate(groups):
@@ -111,7 +115,7 @@ class TableInput(Copyable):
                 for key, part in ((number, raw), ("ids", ids), ("labels", labels)):
                     if part is not None and part.size:
                         if key not in spilled:
-                            spilled[key] = Appender(scratch / str(key), part, PIECE // 4)
+                            spilled[key] = Appender(scratch / str(key), part, chunk_bytes)
                         spilled[key].append(part)
                 done = medians.rows
                 medians.add(raw)
@@ -141,7 +145,10 @@ class TableInput(Copyable):
         own = {name: parsers[name] for name in names if name in parsers}
         wanted: dict[str, str | None] = dict.fromkeys(names, TEXT)
         wanted |= {n: p.feature.decimal if p.feature.plain else None for n, p in own.items()}
-        for block in self.table.blocks(wanted, memory):
+        blocks = self.table.blocks(wanted, memory)
+        if memory > READ_AHEAD_BYTES + self.table.reading_memory(names):
+            blocks = _read_ahead(self.table.blocks(wanted, memory // 3))
+        for block in blocks:
             cells = dict(zip(names, block.cells, strict=True))
             columns = [parser.parse(cells[name], block.place) for name, parser in own.items()]
             raw = _side_by_side(columns, block.rows, self.dtype)
@@ -194,6 +201,15 @@ class TableInput(Copyable):
         self.schema = {"columns": columns, "id_column": self.roles.id_column}
         if self.features[0].fitted:
             self.schema = self.like
+
+
+def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Parse the next block while this one is written."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def _share(rows: int, number: int, groups: Sequence[object]) -> int:
