@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "ClusterKernel": "snugfit.estimators",
     "ClusterKernelClassifier": "snugfit.estimators",
+    "LabelledKFold": "snugfit.model_selection",
+    "LabelledScorer": "snugfit.model_selection",
     "Plan": "snugfit.planning.plans",
     "Run": "snugfit.run",
 }

@@ -12,12 +12,14 @@ from snugfit.caller import Caller
 from snugfit.options import JobOptions, ModelOptions, as_list, refuse_unknown, take_options
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.records import load_group
-from snugfit_storage.rowarray import RowArray
+from snugfit_storage.rowarray import RowArray, read_metadata
 from snugfit_storage.run_format import read_attributes
 from snugfit_storage.source import TableOptions
 from snugfit_storage.store import Store
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from snugfit.classifier.predictor import Predictor
     from snugfit.model import Model
     from snugfit_storage.labels import Labels
@@ -74,6 +76,13 @@ class Run:
     @property
     def ids(self) -> RowArray | None:
         return RowArray.open(self.store / "ids") if "ids" in self.store.names() else None
+
+    @property
+    def column_names(self) -> list[str] | None:
+        """The input's columns that the model uses, if they have names."""
+        self.require_model("the columns")
+        schema = read_metadata(self.store / "model/schema")["attributes"]["schema"] or {}
+        return schema.get("names") or [entry["name"] for entry in schema.get("columns", ())] or None
 
     @property
     def labels(self) -> Labels | None:
@@ -154,11 +163,9 @@ class Run:
         """Write the results to a .csv, .parquet or .h5 file."""
         caller = Caller.now()
         from snugfit_storage.export import export
-        from snugfit_storage.places import refuse_overlap
 
         _check_confidence(min_confidence)
-        for kept in (self.store.location, self.attributes.get("input")):
-            refuse_overlap(kept, file)
+        self._refuse_overlap(file)
         export(
             file,
             prediction=self.prediction,
@@ -168,6 +175,41 @@ class Run:
             min_confidence=min_confidence,
             memory=caller.room(_job_options(options).memory),
         )
+
+    def report(self, out: PathLike, **options: Any) -> None:
+        """Write the tables and plots as one HTML page that needs no network."""
+        caller = Caller.now()
+        from snugfit.report import write_report
+
+        self._refuse_overlap(out)
+        write_report(self, out, _job_options(options).memory, caller)
+
+    def plot_spectrum(self) -> Figure:
+        from snugfit import plots
+
+        return plots.spectrum(self)
+
+    def plot_map(self, *, seed: int = 0, **options: Any) -> Figure:
+        """A sample of the rows in two dimensions, by prediction, with labelled rows ringed."""
+        caller = Caller.now()
+        from snugfit import plots
+
+        with plots.budgeted(self, _job_options(options).memory, caller, "the map"):
+            return plots.row_map(self, seed)
+
+    def plot_confidence(self, *, seed: int = 0, **options: Any) -> Figure:
+        """How sure the predictions are, in a sample of the unlabelled rows."""
+        caller = Caller.now()
+        from snugfit import plots
+
+        with plots.budgeted(self, _job_options(options).memory, caller, "the plot"):
+            return plots.confidence(self, seed)
+
+    def plot_cost(self) -> Figure:
+        """Time and memory by stage, against the plan and the budget."""
+        from snugfit import plots
+
+        return plots.cost(self)
 
     def require_model(self, purpose: str) -> None:
         if "model_id" not in self.attributes:
@@ -190,6 +232,12 @@ class Run:
         return self._cached(
             "revision", lambda: Predictor(**load_group(self.store / "model/classifier"))
         )
+
+    def _refuse_overlap(self, file: PathLike) -> None:
+        from snugfit_storage.places import refuse_overlap
+
+        for kept in (self.store.location, self.attributes.get("input")):
+            refuse_overlap(kept, file)
 
     def _cached(self, attribute: str, load: Callable[[], Any]) -> Any:
         """What `load` gives, for as long as the attribute keeps its value."""

@@ -22,15 +22,17 @@ class Section:
     rows: Sequence[Sequence[Any]]
     header: Sequence[str] = ()
     most: int = 40  # lines shown
+    figures: bool = False  # every column but the first holds numbers
 
     def cells(self) -> list[list[str]]:
-        shown = [
-            ["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row]
-            for row in self.rows[: self.most]
-        ]
+        shown = [list(map(printable, row)) for row in self.rows[: self.most]]
         if hidden := len(self.rows) - len(shown):
             shown.append([f"and {hidden:,} more", *[""] * (len(shown[0]) - 1)])
         return shown
+
+
+def printable(value: Any) -> str:
+    return "".join(c if c.isprintable() else " " for c in str(value))
 
 
 def as_text(sections: Sequence[Section]) -> str:
@@ -44,14 +46,24 @@ def as_text(sections: Sequence[Section]) -> str:
 
 
 def as_html(sections: Sequence[Section]) -> str:
+    """Side by side where there is room. The classes stop Jupyter reading $…$ as mathematics."""
+    layout = "display:flex;flex-wrap:wrap;gap:0 2.5em;align-items:flex-start"
+    tables = "\n".join(map(html_table, sections))
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{layout}">{tables}</div>'
+
+
+def html_table(section: Section) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
-        inner = (f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+        inner = (
+            f'<{tag} style="text-align:{"right" if place and section.figures else "left"}">'
+            f"{html.escape(cell)}</{tag}>"
+            for place, cell in enumerate(cells)
+        )
         return f"<tr>{''.join(inner)}</tr>" if cells else ""
 
-    return "\n".join(
+    return (
         f"<section><h4>{html.escape(section.title)}</h4><table>{line(section.header, 'th')}"
         f"{''.join(line(row, 'td') for row in section.cells())}</table></section>"
-        for section in sections
     )
 
 
@@ -81,21 +93,22 @@ def plan_sections(plan: dict[str, Any]) -> list[Section]:
             f"{size_text(plan['memory'])} projected, {size_text(plan['budget']['memory'])} allowed",
         ),
         ("disk", f"at most {size_text(plan['disk'])}"),
-        ("time", f"about {duration_text(plan['seconds'])}"),
     ]
+    if plan["seconds"]:  # predicting makes no estimate
+        rows.append(("time", f"about {duration_text(plan['seconds'])}"))
     stages = [
         (
             name,
             stage["threads"],
             size_text(stage["memory"]),
             size_text(stage["disk"]),
-            duration_text(stage["seconds"]),
+            duration_text(stage["seconds"]) if plan["seconds"] else "-",
         )
         for name, stage in plan["stages"].items()
     ]
     sections = [
         Section("Plan", rows),
-        Section("Stages", stages, ("stage", "threads", "memory", "disk", "time")),
+        Section("Stages", stages, ("stage", "threads", "memory", "disk", "time"), figures=True),
     ]
     if plan["treatments"]:
         sections.append(
@@ -106,17 +119,16 @@ def plan_sections(plan: dict[str, Any]) -> list[Section]:
     return sections
 
 
-def run_sections(run: Run) -> list[Section]:
+def is_temporary(run: Run) -> bool:
+    return bool(run.store.owner) or isinstance(run.store, MemoryStore)
+
+
+def run_sections(run: Run, *, with_address: bool = True) -> list[Section]:
     attributes, samples = run.attributes, run.virtual_samples
     cost, summary = attributes["cost"], attributes.get("summary")
-    temporary = run.store.owner or isinstance(run.store, MemoryStore)
-    rows = [
-        ("results", "temporary" if temporary else str(run.store)),
-        (
-            "virtual samples",
-            f"{samples.shape[0]:,} × {samples.shape[1]}, by {attributes['plan']['model']['method']}",
-        ),
-    ]
+    method = attributes["plan"]["model"]["method"]
+    rows = [("results", "temporary" if is_temporary(run) else str(run.store))] * with_address
+    rows.append(("virtual samples", f"{samples.shape[0]:,} × {samples.shape[1]}, by {method}"))
     if "preparation" in attributes:
         rows += [("preparation", attributes["preparation"]), *_solver_rows(attributes)]
     allowed = size_text(attributes["plan"]["budget"]["memory"])
@@ -132,7 +144,7 @@ def run_sections(run: Run) -> list[Section]:
             (name, f"{share:.1%}")
             for name, share in zip(attributes["classes"], shares["predicted"], strict=True)
         ]
-        sections.append(Section("Classes", table, ("class", "predicted")))
+        sections.append(Section("Classes", table, ("class", "predicted"), figures=True))
         rows += _coverage_rows(shares["unreached"])
     return sections
 
@@ -156,7 +168,9 @@ def score_sections(scores: dict[str, Any]) -> list[Section]:
     ]
     return [
         Section("Scores", rows),
-        Section("Classes", table, ("class", "rows", "precision", "recall"), most=len(table)),
+        Section(
+            "Classes", table, ("class", "rows", "precision", "recall"), len(table), figures=True
+        ),
     ]
 
 
@@ -187,7 +201,7 @@ def _label_sections(summary: dict[str, Any]) -> list[Section]:
         for e in summary["per_class"]
     ]
     header = ("class", "labels", "precision", "recall", "predicted")
-    return [Section("Predictions", rows), Section("Classes", table, header)]
+    return [Section("Predictions", rows), Section("Classes", table, header, figures=True)]
 
 
 def _solver_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
@@ -195,12 +209,8 @@ def _solver_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
     if "residuals" in solver:
         worst, wanted = max(solver["residuals"]), attributes["plan"]["model"]["tolerance"]
         short = f", short of the tolerance {wanted:g}" * (worst > wanted)
-        rows.append(
-            (
-                "graph",
-                f"{solver['nodes']:,} distinct rows; residuals up to {worst:.1e} after {solver['passes']} passes{short}",
-            )
-        )
+        residuals = f"residuals up to {worst:.1e} after {solver['passes']} passes{short}"
+        rows.append(("graph", f"{solver['nodes']:,} distinct rows; {residuals}"))
     if "sigma" in solver:
         steps = (
             f"; {solver['steps']} steps, the last changed {solver['change']:.1e}"
@@ -214,8 +224,8 @@ def _solver_rows(attributes: dict[str, Any]) -> list[tuple[str, str]]:
 def _coverage_rows(unreached: float) -> list[tuple[str, str]]:
     if unreached < PARTIAL_COVER:
         return []
-    text = f"the labels cover only part of the data: none reaches {unreached:.0%} of the rows. Try suggest."
-    return [("coverage", text)]
+    gap = f"none reaches {unreached:.0%} of the rows"
+    return [("coverage", f"the labels cover only part of the data: {gap}. Try suggest.")]
 
 
 def _exploited(used: int, rows: int) -> str:
