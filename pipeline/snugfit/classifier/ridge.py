@@ -19,7 +19,7 @@ from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import leading_eigenpairs, tiles
 from snugfit_storage.records import Record
 
-PENALTIES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])
+PENALTIES = np.array([0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])
 # Picking one winner on few labels loses to a blend, so weights sharpen only with √labels.
 SHARPNESS = 0.7
 

@@ -41,7 +41,9 @@ class RegionTree:
                 regions[members] = self.region[node]
                 continue
             first = int(self.first_child[node])
-            centres = DistancesTo(self.centres[first : first + self.children[node]])
+            children = np.arange(first, first + self.children[node])
+            # In double precision and without ties, so that copies agree whatever their blocks.
+            centres = DistancesTo(self.centres[children].astype(np.float64), 1 + 1e-9 * children)
             nearest = centres.nearest(points[members] if node else points)
             waiting += [(first + child, members[at]) for child, at in positions_by_key(nearest)]
         return regions

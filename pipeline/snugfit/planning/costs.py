@@ -77,7 +77,7 @@ class Footprint:
             width = block_width(model.components)
             kept += nodes * (4 * p + 48)
             disk["index"] = kept + nodes * (4 * p + 12)
-            asked = question_bytes(p, model.probes) + 12 * k + 4
+            asked = question_bytes(p, model.probed_cells) + 12 * k + 4
             graph = nodes * 52 * k + 16 * patch_count(nodes, model.components) * (width + 200)
             asking = nodes * (12 * k + asked * min(self.node_blocks - 1, model.probes))
             disk["neighbours"] = kept + max(asking, graph + 24 * k * nodes)
@@ -149,7 +149,7 @@ def stage_seconds(
     spread = {
         "reduce": n * (0.4 * d / VALUES + projecting * (p < work.columns) + p / VALUES),
         "index": nodes * 20 * p / VALUES,
-        "neighbours": nodes * (searching(model.probes) + (150 * k + 10 * p) / VALUES),
+        "neighbours": nodes * (searching(model.probed_cells) + (150 * k + 10 * p) / VALUES),
         "eigenpairs": nodes * width * (FIRST_DEGREE + 5) * 1.5 * k / SPARSE_PRODUCTS,
         "keep graph": nodes * 150 * k / VALUES,
         "kernel": model.kernel_rows * solving,

@@ -43,7 +43,7 @@ def fitting_needs(
 
     if model.graph_rows:
         nodes = node_block_rows(model, block_rows)
-        cells, k = model.graph_rows // model.cell_rows + 1, model.neighbors
+        k = model.neighbors
         tree = (
             5 * 4 * p * min(work.rows, index.tree_sample_rows(model.graph_rows, model.region_rows))
         )
@@ -54,7 +54,7 @@ def fitting_needs(
             lank.patch_count(model.graph_rows, model.components), model.components
         )
         task = max(
-            search.search_bytes(nodes, p, k, min(model.probes, cells)),
+            search.search_bytes(nodes, p, k, model.probed_cells),
             affinity.linking_bytes(nodes, p, k),
             affinity.symmetrising_bytes(nodes, k),
         )
@@ -100,9 +100,8 @@ def samples_bytes(
     task = virtual_sample_bytes(rows, dimensions, model.components, model.columns)
     task += landmarks.landmark_bytes(model.landmarks, dimensions, model.rank)
     if extended:
-        probes = min(model.probes, model.graph_rows // model.cell_rows + 1)
         searching = (
-            search.search_bytes(rows, dimensions, model.neighbors, probes) + 4 * nodes * dimensions
+            search.search_bytes(rows, dimensions, model.neighbors, model.probed_cells) + 4 * nodes * dimensions
         )
         return max(
             task,
@@ -142,7 +141,7 @@ def _used_columns(work: Workload) -> int:
 def _reduction_held(work: Workload, copy_input: bool) -> int:
     columns = _used_columns(work)
     directions = columns * work.dimensions if work.dimensions < columns else 0
-    return 4 * directions + 24 * columns + copy_input * LEFT_BY_COPYING
+    return (4 if work.sparse_values else 8) * directions + 24 * columns + copy_input * LEFT_BY_COPYING
 
 
 def _sample_need(work: Workload, copy_input: bool) -> Need:

@@ -23,11 +23,13 @@ from snugfit.units import duration_text, size_text
 from snugfit_storage.errors import BudgetError, SnugfitError
 
 EXACT_SEARCH_ROWS = 20_000
+EVERY_CELL = 256  # more than that many rows can have
 MOST_UNREDUCED = 8192
 LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
 FAIR_ROWS = 50_000  # ranks are lowered before the exploited rows fall below this
 FEWEST_ROWS = 2_000
 MOST_ANCHORS = 1024
+MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
 TIME_MARGIN = 0.85
 # Halos that are deleted before the system writes them out cost no disk traffic.
 CACHED_SHARE = 1 / 24
@@ -83,9 +85,9 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, exploited
                 cell_rows, min(rows // 32, 16 * cell_rows, 2**11 * cell_rows // work.dimensions)
             ),
             cell_rows=cell_rows,
-            probes=rows if rows <= EXACT_SEARCH_ROWS else probes,
+            probes=EVERY_CELL if rows <= EXACT_SEARCH_ROWS else probes,
             iterations=options.iterations or (1000 if options.tol else 100),
-            tolerance=options.tol or (0.005 if rows <= EXACT_SEARCH_ROWS else 0.03),
+            tolerance=options.tol or (0.01 if rows <= EXACT_SEARCH_ROWS else 0.03),
         )
     if method == "exact":
         rank = min(work.rows, options.components or max(256, for_classes))
@@ -102,7 +104,7 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, exploited
     if method == "sock":
         steps = options.iterations or 200 // lowering
         model = replace(
-            model, iterations=steps, tolerance=options.tol or (0 if options.iterations else 0.004)
+            model, iterations=steps, tolerance=options.tol or (0 if options.iterations else 0.008)
         )
     return model
 
@@ -181,6 +183,8 @@ def plan_training(
             break
         anchors = max(needs.FEWEST_ANCHORS, anchors * 3 // 4)
     svm_rows = needs.svm_rows(anchors, max(2, work.classes))
+    if options.classifier == "svm":
+        anchors = min(anchors, max(MOST_SVM_ANCHORS, work.classes))
     return Training(options.classifier, options.class_prior, anchors, svm_rows, options.seed)
 
 

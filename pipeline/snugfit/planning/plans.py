@@ -58,6 +58,10 @@ class ModelPlan:
     tolerance: float = 0.0
 
     @property
+    def probed_cells(self) -> int:
+        return min(self.probes, 2 * self.graph_rows // max(1, self.cell_rows) + 1)
+
+    @property
     def columns(self) -> int:
         return self.components + self.rank
 

@@ -46,7 +46,11 @@ class Reduction:
         return f"{self.scaling.description}; {metric}; {self.dimensions} dimensions"
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        """May hold NaN, where the input is not finite or overflows."""
+        """May hold NaN, where the input is not finite or overflows.
+
+        Dense rows are projected in double precision. In single, BLAS rounds a row differently at
+        different places in a block: copies would differ, and the model would follow the blocks.
+        """
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = self.scaling(rows)
             if self.directions.size:
@@ -80,7 +84,7 @@ def learn_reduction(
     def pieces() -> Iterator[Rows]:
         for piece in sample:
             with np.errstate(over="ignore"):
-                scaled = scaling(piece)
+                scaled = scaling(piece).astype(np.float32, copy=False)
             values = scaled if isinstance(scaled, np.ndarray) else scaled.data
             np.clip(values, -LARGEST, LARGEST, out=values)
             yield scaled
@@ -95,6 +99,7 @@ def learn_reduction(
         count = None if reduce == "auto" else int(reduce)
         directions = projection.principal_directions(moments, count, seed)
     renormalise = is_sparse and cosine and reduce != "span"
+    directions = directions if is_sparse else directions.astype(np.float64)
     return Reduction(scaling, directions, moments.mean @ directions, renormalise, unit)
 
 
@@ -121,7 +126,7 @@ def _reduce_block(
     for first, batch in source.batches(*span, read_rows):
         stays_sparse = isinstance(reduction.scaling, SparseScaling) and hasattr(batch, "nnz")
         width = batch.nnz // batch.shape[0] if stays_sparse else batch.shape[1]
-        for tile in tiles(batch.shape[0], width + reduction.dimensions):
+        for tile in tiles(batch.shape[0], 2 * (width + reduction.dimensions)):
             rows, start = batch[tile], first + tile.start
             values = reduction(rows)
             # Looking at the few reduced values is cheaper, and NaN and infinity both show there.

@@ -38,18 +38,13 @@ class DenseScaling:
         values = as_dense(rows)
         if self.cosine:
             values = unit_rows(values.astype(np.float64))
-        # Single precision is used only where it gives the same bits as double.
-        centre, gain = self.centre.astype(np.float32), self.gain.astype(np.float32)
-        exact = not len(self.knee) and (centre == self.centre).all() and (gain == self.gain).all()
-        if not (exact and np.can_cast(values.dtype, np.float32)):
-            centre, gain = self.centre, self.gain
-        scaled = values.astype(centre.dtype)
-        scaled -= centre
+        scaled = values.astype(np.float64)
+        scaled -= self.centre
         if len(self.knee):
             scaled /= self.knee
             np.arcsinh(scaled, out=scaled)
-        scaled *= gain
-        return scaled.astype(np.float32, copy=False)
+        scaled *= self.gain
+        return scaled
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,14 @@ from scipy import sparse
 
 from snugfit.graph.affinity import Edges, Graph
 from snugfit.graph.operator import GraphOperator
+from snugfit.kernels import leading_eigenpairs
 from snugfit.solvers.lanczos import Eigenpairs, block_lanczos
 from snugfit_storage.records import Record
 
 MOST_PATCHES = 2**13
 COARSE_TOLERANCE = 0.15
 COARSE_PASSES = 300
+DENSE_WIDTHS = 8  # a coarse graph up to this many times the block width is solved densely
 SMOOTHING_CUT = 0.89  # above this, a first filter would leave the seams between patches
 
 
@@ -25,7 +27,7 @@ def patch_count(rows: int, components: int) -> int:
 
 
 def coarse_bytes(patches: int, components: int) -> int:
-    """A patch has up to some 200 neighbours. Building the operator copies each entry a few times."""
+    """A patch has up to some 200 neighbours, and building the operator copies each a few times."""
     width = block_width(components)
     return patches * max(min(patches // 8, 200) * 64, 56 * width) + 4 * 8 * (4 * width) ** 2
 
@@ -85,23 +87,26 @@ def graph_eigenpairs(
 
 
 def _solve_coarse(affinity: sparse.csr_array, width: int, seed: int) -> Record:
-    used = np.flatnonzero(affinity.sum(axis=1)) if affinity.nnz else np.arange(1)
-    operator = GraphOperator.of_matrix(affinity[used][:, used])
-    width = min(width, len(used))
-    if len(used) <= 4 * width:
-        start = np.eye(len(used), dtype=np.float32)  # spans everything, so one cycle is exact
-    else:
-        start = np.random.default_rng(seed).standard_normal((len(used), width), np.float32)
-        start[:, 0] = 1
+    used = np.flatnonzero(affinity.sum(axis=1))  # k-means may leave a patch empty
+    if not len(used):  # a single node
+        return {"values": np.ones(1), "vectors": np.ones((1, 1), np.float32)}
+    vectors = np.zeros((affinity.shape[0], min(width, len(used))), np.float32)
+    affinity = affinity[used][:, used]
+    if len(used) <= DENSE_WIDTHS * width:
+        scales = affinity.sum(axis=1)[:, None] ** -0.5
+        values, found = leading_eigenpairs(affinity.toarray() * scales * scales.T, width)
+        vectors[used] = found * scales
+        return {"values": values, "vectors": vectors}
+    start = np.random.default_rng(seed).standard_normal((len(used), width), np.float32)
+    start[:, 0] = 1
     pairs = block_lanczos(
-        operator,
+        GraphOperator.of_matrix(affinity),
         OneBlock(start),
         count=width,
-        cut=-1,
+        cut=0.5,
         tolerance=COARSE_TOLERANCE,
         relative=True,
         most_passes=COARSE_PASSES,
     )
-    vectors = np.zeros((affinity.shape[0], len(pairs.values)), np.float32)
-    vectors[used] = pairs.vectors.read(0)
-    return {"values": pairs.values, "vectors": vectors}
+    vectors[used, : len(pairs.values)] = pairs.vectors.read(0)
+    return {"values": pairs.values, "vectors": vectors[:, : len(pairs.values)]}

@@ -1,0 +1,120 @@
+"""Data that has tripped similar tools must give the result of the clean data, within noise."""
+
+import functools
+
+import numpy as np
+import pytest
+from cases import SCALABLE, accuracy, agreement, blobs, digits, few_labels, fit
+
+VALUES, TRUTH = (part[:900] for part in digits())
+LABELS = few_labels(TRUTH, 80)
+METHODS = [*SCALABLE, "exact"]
+
+
+@functools.cache
+def clean(method, metric="auto"):
+    return fit(VALUES, LABELS, method=method, metric=metric)
+
+
+def with_rows(rows):
+    return np.vstack([VALUES, rows]), np.concatenate([LABELS, np.full(len(rows), -1)])
+
+
+def one_cell(value):
+    row = VALUES[:1].copy()
+    row[0, 20] = value
+    return row
+
+
+CHANGES = {
+    "a large offset": lambda: (VALUES + 4e6, LABELS),
+    "a large offset in float32": lambda: ((VALUES + 4e6).astype(np.float32), LABELS),
+    "very small units": lambda: (VALUES * 1e-50, LABELS),
+    "very large units": lambda: (VALUES * 1e50, LABELS),
+    "one far row": lambda: with_rows(np.full((1, 64), 1e9)),
+    "one far cell": lambda: with_rows(one_cell(1e300)),
+    "thousands of copies": lambda: with_rows(np.repeat(VALUES[:1], 2000, axis=0)),
+    "a cluster without labels": lambda: with_rows(blobs([300], 64, 8)[0] + 10),
+    "constant columns": lambda: (np.hstack([VALUES, np.full((len(VALUES), 30), 7e5)]), LABELS),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("method", ["auto", "lank", "nysck"])
+def test_the_result_is_that_of_the_clean_data(method, change):
+    run = fit(*CHANGES[change](), method=method)
+    assert np.isfinite(run.virtual_samples[:]).all()
+    assert np.isfinite(run.probability[:]).all()
+    assert np.mean(run.prediction[: len(TRUTH)] == TRUTH) > accuracy(clean(method), TRUTH) - 0.025
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_far_row_gets_low_confidence(method):
+    assert fit(*CHANGES["one far row"](), method=method).probability[-1].max() < 0.2
+
+
+@pytest.mark.parametrize("method", ["auto", "nysck"])
+def test_all_zero_rows_under_cosine(method):
+    run = fit(*with_rows(np.zeros((50, 64))), method=method, metric="cosine")
+    assert np.isfinite(run.probability[:]).all()
+    assert np.mean(run.prediction[: len(TRUTH)] == TRUTH) > accuracy(clean(method, "cosine"), TRUTH) - 0.025
+
+
+def test_rows_sorted_by_class_in_an_input_larger_than_the_sample():
+    values, truth = blobs([6000] * 8, dimensions=300, spread=0.3)
+    assert accuracy(fit(values.astype(np.float32), few_labels(truth, 80), method="nysck"), truth) > 0.98
+
+
+def test_columns_in_mixed_units_all_count():
+    values, truth = blobs([500, 500], dimensions=2, spread=8)
+    noise = np.random.default_rng(1).normal(size=(1000, 3))
+    table = np.hstack([values * 1e-3, noise * [1e4, 1e4, 50] + 1e6])
+    run = fit(table, few_labels(truth, 20))
+    assert "mixed units" in run.attributes["preparation"]
+    assert accuracy(run, truth) > 0.97
+
+
+def test_principal_components_keep_their_proportions():
+    centred = VALUES - VALUES.mean(axis=0)
+    components = centred @ np.linalg.svd(centred, full_matrices=False)[2][:45].T
+    assert "shared unit" in fit(components, method="nysck").attributes["preparation"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("size", [1, 2, 4, 15])
+def test_fewer_rows_than_neighbours_or_components(method, size):
+    values, truth = blobs([size, size])
+    run = fit(values, few_labels(truth, 2), method=method)
+    assert accuracy(run, truth) == 1
+    np.testing.assert_array_equal(run.predict(values + 0.01).prediction[:], truth)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rows_that_are_all_the_same(method):
+    run = fit(np.ones((50, 3)), {0: "a", 1: "b"}, method=method)
+    np.testing.assert_allclose(run.probability[2:], 0.5, atol=0.01)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_column(method):
+    values, truth = blobs([400, 400], dimensions=1, spread=50)
+    assert accuracy(fit(values, few_labels(truth, 10), method=method), truth) > 0.99
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_far_more_columns_than_rows(method):
+    values, truth = blobs([30, 30, 30], dimensions=20_000, spread=0.3)
+    assert accuracy(fit(values, few_labels(truth, 9), method=method), truth) > 0.9
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_same_seed_gives_the_same_bits(method):
+    again = fit(VALUES, LABELS, method=method)
+    np.testing.assert_array_equal(again.virtual_samples[:], clean(method).virtual_samples[:])
+    assert agreement(again, clean(method)) == 1
+
+
+def test_the_input_is_never_written_to():
+    frozen = VALUES.astype(np.float32)
+    frozen.flags.writeable = False
+    assert agreement(fit(frozen, LABELS), clean("auto")) == 1

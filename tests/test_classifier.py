@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from cases import SCALABLE, accuracy, blobs, digits, few_labels, fit, many_digits, public_set
+from sklearn.metrics import precision_score, recall_score, roc_auc_score
+
+from snugfit.classifier import ridge
+
+
+def test_held_out_scores_equal_refitting_without_the_row(monkeypatch):
+    random = np.random.default_rng(0)
+    features, codes = random.normal(size=(25, 6)), np.arange(25) % 3
+    weights, shares = random.uniform(0.5, 2, 25), np.array([0.2, 0.3, 0.5])
+    targets = np.eye(3)[codes] - shares
+
+    def products(rows):
+        weighted = features[rows].T * weights[rows]
+        return {"gram": weighted @ features[rows], "cross": weighted @ targets[rows]}
+
+    monkeypatch.setattr(ridge, "PENALTIES", [0.5])
+    held_out = ridge.HeldOut(features, codes, weights, np.ones(25))
+    found = ridge.fit_expert(ridge.Expert("", (), 1), np.arange(6), products(slice(None)), held_out, shares)
+    for row in range(25):
+        others = products(np.arange(25) != row)
+        refitted = features[row] @ np.linalg.solve(others["gram"] + 0.5 * np.eye(6), others["cross"])
+        np.testing.assert_allclose(found.held_out_scores[row], shares + refitted, atol=1e-8)
+
+
+@pytest.mark.parametrize("classifier", ["ridge", "svm"])
+@pytest.mark.parametrize("method", ["auto", "lank"])
+@pytest.mark.parametrize("two_classes", [False, True])
+def test_predictions_are_accurate_calibrated_and_keep_the_given_labels(classifier, method, two_classes):
+    values, truth = digits()
+    truth = truth % 2 if two_classes else truth
+    labels = few_labels(truth, 100)
+    labels[np.flatnonzero(labels == 0)[0]] = 1
+    run = fit(values, labels, method=method, classifier=classifier)
+    chances, predicted = run.probability[:], run.prediction[:]
+    np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_array_equal(predicted, chances.argmax(axis=1))
+    np.testing.assert_array_equal(predicted[labels >= 0], labels[labels >= 0])
+    scores = run.evaluate(truth)
+    assert scores["accuracy"] > 0.92
+    assert scores["calibration_error"] < 0.1
+    estimate = run.attributes["summary"]["accuracy"]
+    assert estimate["low"] < scores["accuracy"] < estimate["high"] + 0.02
+
+
+def test_mnist_from_100_labels():
+    values, truth = public_set("mnist")
+    run = fit(values)
+    scores = [run.classify(few_labels(truth, 100, seed), True).evaluate(truth) for seed in range(3)]
+    assert np.mean([score["accuracy"] for score in scores]) >= 0.94
+    assert np.mean([score["calibration_error"] for score in scores]) <= 0.05
+
+
+def test_auto_keeps_up_with_a_linear_rule_that_the_graph_misses():
+    random = np.random.default_rng(0)
+    values = random.integers(2, size=(4000, 30))
+    truth = (values[:, :3].sum(axis=1) >= 2).astype(int)
+    labels = few_labels(truth, 200)
+    assert accuracy(fit(values, labels), truth) > max(0.97, accuracy(fit(values, labels, method="lank"), truth))
+
+
+def test_one_label_for_each_of_hundreds_of_classes():
+    values, truth = blobs([20] * 300, dimensions=16, spread=3)
+    run = fit(values, few_labels(truth, 300))
+    assert accuracy(run, truth) > 0.97
+    assert "unknown" in repr(run)
+
+
+@pytest.mark.parametrize("classifier", ["ridge", "svm"])
+def test_more_labels_than_anchors(classifier):
+    values, truth = many_digits(25_000)
+    run = fit(values, few_labels(truth, 20_000), classifier=classifier)
+    assert run.evaluate(truth)["accuracy"] > 0.97
+
+
+def test_a_class_prior_corrects_labels_that_are_not_a_fair_sample():
+    random = np.random.default_rng(0)
+    truth = (random.random(30_000) < 0.005).astype(int)
+    values = random.normal(size=(len(truth), 6)) + 1.7 * truth[:, None]
+    names, labels = np.array(["ok", "fraud"]), np.full(len(truth), "", object)
+    for code in (0, 1):
+        labels[np.flatnonzero(truth == code)[:40]] = names[code]
+    run = fit(values, labels)
+    naive = run.evaluate(names[truth])["per_class"][0]
+    run.classify({}, class_prior="fraud=0.005,ok=0.995")
+    corrected = run.evaluate(names[truth])["per_class"][0]
+    assert naive["precision"] < 0.3 < 0.6 < corrected["precision"]
+    assert corrected["recall"] > 0.4
+    assert run.probability[:, 0].mean() == pytest.approx(0.005, abs=0.003)
+
+
+def test_a_rare_class_in_a_fair_sample_is_neither_lost_nor_inflated():
+    values, truth = blobs([9700, 300], spread=1.5)
+    run = fit(values, few_labels(truth, 300))
+    assert min(run.evaluate(truth)["per_class"][1][name] for name in ("precision", "recall")) > 0.85
+
+
+@pytest.mark.parametrize("method", SCALABLE)
+@pytest.mark.parametrize("count", [2, 30])
+def test_rows_that_no_label_reaches_get_low_confidence(method, count):
+    values, truth = blobs([600, 600, 600])
+    labels = np.concatenate([few_labels(truth[:1200], count), np.full(600, -1)])
+    run = fit(values, labels, method=method)
+    confidence = run.probability[:].max(axis=1)
+    assert confidence[1200:].mean() < 0.65 < np.median(confidence[:1200])
+    assert np.mean(run.prediction[:1200] == truth[:1200]) == 1
+    assert "cover only part" in repr(run)
+    assert run.predict(values[:3] + 1e4).probability[:].max() < 0.55
+
+
+def test_copies_of_labelled_rows_do_not_inflate_the_estimate():
+    random = np.random.default_rng(0)
+    values, noise = np.tile(random.normal(size=(200, 5)), (5, 1)), np.tile(random.integers(2, size=200), 5)
+    assert fit(values, noise).attributes["summary"]["accuracy"]["value"] < 0.65
+
+
+def test_evaluate_agrees_with_scikit_learn_on_the_rows_not_given():
+    values, truth = blobs([700, 300], spread=0.5)
+    labels = few_labels(truth, 30)
+    run, unseen = fit(values, labels, block_rows=256), labels < 0
+    scores, predicted = run.evaluate(truth), run.prediction[:][unseen]
+    assert (scores["rows"], scores["skipped"]) == (970, 30)
+    assert scores["auc"] == pytest.approx(roc_auc_score(truth[unseen], run.probability[:, 1][unseen]))
+    assert scores["per_class"][1]["precision"] == pytest.approx(precision_score(truth[unseen], predicted))
+    assert scores["per_class"][1]["recall"] == pytest.approx(recall_score(truth[unseen], predicted))
