@@ -65,7 +65,8 @@ class _RunEstimator(BaseEstimator):
     def _fit(self, X: Any, labels: Any) -> None:
         _check_array(X, least_rows=2, estimator=self)
         self.run_ = api.fit(X, labels, **self.get_params(deep=False))
-        vars(self).pop("feature_names_in_", None)
+        if hasattr(self, "feature_names_in_"):
+            delattr(self, "feature_names_in_")
         self.n_features_in_ = self.run_.attributes["plan"]["data"]["columns"]
         if self._uses_every_column(X):
             validate_data(self, X, skip_check_array=True)

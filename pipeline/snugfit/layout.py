@@ -35,7 +35,7 @@ def lay_out(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def layout_bytes(rows: int, columns: int) -> int:
-    return 12 * rows * columns + 100 * rows * REPELLED + 4 * tile_bytes(1)
+    return 8 * rows * columns + max(100 * rows * REPELLED, 4 * tile_bytes(1))
 
 
 def _squared(gaps: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import functools
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from snugfit.run import Run
 
 BLUE, RED, INK, GREY = "#3b75af", "#c5342b", "#222222", "#777777"
+BESIDE: Final = "outside right upper"
 NAMED_CLASSES, NAME_LENGTH = 20, 22
 DRAWING_BYTES = 20 * 10**6  # fonts, artists and the pixels of one figure
 DRAWING_MODULES = ("figure", "backends.backend_agg", "backends.backend_svg")
@@ -36,7 +37,7 @@ def budgeted(run: Run, memory: int | None, caller: Caller, work: str) -> Iterato
     """Refuse a budget that sampling and drawing would break. They need no cluster."""
     for module in DRAWING_MODULES:
         _matplotlib(module)  # now, so that they count as reserved
-    need = Need(driver=glimpses.glimpse_bytes(run) + DRAWING_BYTES)
+    need = Need(driver=max(glimpses.glimpse_bytes(run), DRAWING_BYTES))
     resources = Resources(caller.allowed(memory), caller.used(), 1, SLACK_ELSEWHERE)
     within_memory(resources, lambda within: within.slots(need) or None, work)
     with one_thread_per_task():
@@ -77,7 +78,7 @@ def row_map(run: Run, seed: int = 0) -> Figure:
         names.append("given label")
     if handles:
         # Names are set afterwards, since a legend drops those that begin with an underscore.
-        legend = figure.legend(handles, ["-"] * len(names), loc="outside right", frameon=False)
+        legend = figure.legend(handles, ["-"] * len(names), loc=BESIDE, frameon=False)
         for text, name in zip(legend.get_texts(), names, strict=True):
             text.set(**_literal(name), fontsize=9)
     return figure
@@ -121,7 +122,7 @@ def cost(run: Run) -> Figure:
     memory.set_xlabel("MB")
     memory.tick_params(labelleft=False)
     keys = memory.get_legend_handles_labels()
-    figure.legend(*keys, loc="outside right", frameon=False, fontsize=9)
+    figure.legend(*keys, loc=BESIDE, frameon=False, fontsize=9)
     return figure
 
 

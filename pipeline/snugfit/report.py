@@ -42,10 +42,11 @@ footer { margin-top: 28px }
 .columns > .wide { flex-basis: 560px }
 figure { margin: 10px 0 }
 img { width: 100% }
-section { overflow-x: auto }
+section { overflow: auto }
+@media screen { section { max-height: 420px } }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 td, th { padding: 3px 6px; border-bottom: 1px solid #eee; vertical-align: top }
-td:first-child { width: 10.5em; min-width: 10.5em; overflow-wrap: anywhere }
+td:first-child { width: 11em; white-space: nowrap }
 """
 MAP_NOTE = "Rows with similar virtual samples lie together. Gaps between groups have no scale."
 SPECTRUM_NOTE = "Each eigenvalue near 1 stands for a group of rows with few ties to the rest."
@@ -118,7 +119,8 @@ def _headline(attributes: dict[str, Any]) -> str:
 
 
 def _tables(sections: Sequence[Section]) -> str:
-    return "\n".join(map(html_table, sections))
+    """With every line, since a long table scrolls."""
+    return "\n".join(html_table(replace(part, most=len(part.rows))) for part in sections)
 
 
 def _image(figure: Figure, title: str, note: str) -> str:
