@@ -1,0 +1,222 @@
+"""Memory is measured as the real peak of a fresh process."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import zarr
+from cases import (
+    HIGH_WATER, SCALABLE, accuracy, attributes, command, documents, few_labels, fit, linux_only, many_digits, peak_of, saved,
+)  # fmt: skip
+
+import snugfit
+from snugfit.options import ModelOptions
+from snugfit.planning import costs
+from snugfit.planning.planner import Limits, plan_fit
+from snugfit.planning.plans import Workload
+from snugfit.planning.resources import Resources
+from snugfit_storage.store import LocalStore
+
+MB = 10**6
+
+
+def smallest_memory(*arguments):
+    refused = command(*arguments, "--memory", "20MB")
+    assert refused.returncode == 2
+    return int(re.search(r"smallest that works is --memory (\d+)MB", refused.stderr)[1])
+
+
+def assert_stages_keep_their_projections(run):
+    stored = attributes(run)
+    for name, measured in stored["cost"]["stages"].items():
+        if name != "copy":  # it comes before the plan, and takes the room that there is
+            assert measured["memory"] <= stored["plan"]["stages"][name]["memory"], name
+            assert measured["disk"] <= stored["plan"]["stages"][name]["disk"], name
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """220 MB of input."""
+    values, truth = many_digits(70_000, side=28)
+    return saved(tmp_path_factory.mktemp("large"), values.astype(np.float32), few_labels(truth, 100))
+
+
+@linux_only
+@pytest.mark.parametrize("method", SCALABLE)
+def test_an_input_larger_than_the_budget(large, tmp_path, method):
+    steps = ["--iterations", 5] * (method == "sock")
+    run = tmp_path / "run.zarr"
+    assert peak_of("fit", *large, "--out", run, "--method", method, "--memory", "200MB", *steps) <= 200 * MB
+    assert_stages_keep_their_projections(run)
+    assert accuracy(snugfit.open_run(run), many_digits(70_000, side=28)[1]) > 0.8
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--keep-graph", "--tol", "3e-3"],
+        ["--method", "nysck", "--landmarks", "1500", "--reduce", "200"],
+        ["--method", "sock", "--iterations", "3", "--components", "200"],
+    ],
+)
+def test_each_stage_keeps_its_formula_where_blocks_are_most_of_the_memory(large, tmp_path, options):
+    peak = peak_of("fit", *large, "--out", tmp_path / "run.zarr", "--block-rows", 36864, *options)
+    assert_stages_keep_their_projections(tmp_path / "run.zarr")
+    plan = attributes(tmp_path / "run.zarr")["plan"]
+    reserved = plan["budget"]["reserved"]
+    assert (plan["memory"] - reserved) / 4 < peak - reserved < plan["memory"] - reserved
+
+
+def noise():
+    """Hubs, and halos that reach every block."""
+    values = np.random.default_rng(0).standard_normal((60_000, 64), np.float32)
+    return values, few_labels((values[:, 0] > 0).astype(int), 50), []
+
+
+def copies():
+    values, truth = many_digits(5000)
+    return np.vstack([values, np.zeros((400_000, 144), np.uint8)]), np.pad(few_labels(truth, 50), (0, 400_000), constant_values=-1), []
+
+
+def text():
+    matrix, truth = documents(20_000, columns=60_000)
+    return matrix, few_labels(truth, 50), []
+
+
+def wide():
+    values = np.random.default_rng(0).standard_normal((600, 30_000), np.float32)
+    return values, few_labels(np.arange(600) % 2, 20), []
+
+
+def many_labels():
+    values, truth = many_digits(40_000)
+    return values, truth * 20 + np.arange(len(truth)) % 20, []
+
+
+def exact():
+    values, truth = many_digits(3000)
+    return values, few_labels(truth, 100), ["--method", "exact"]
+
+
+def svm():
+    values, truth = many_digits(3000)
+    return values, few_labels(truth, 1000), ["--classifier", "svm"]
+
+
+@linux_only
+@pytest.mark.parametrize("case", [noise, copies, text, wide, many_labels, exact, svm])
+def test_the_smallest_budget_that_is_named_works_and_is_kept(tmp_path, case):
+    values, labels, options = case()
+    arguments = ["fit", *saved(tmp_path, values, labels), "--out", tmp_path / "run.zarr", *options]
+    smallest = smallest_memory(*arguments)
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["X", "labels"]
+    assert peak_of(*arguments, "--memory", f"{smallest}MB") <= smallest * MB
+    assert_stages_keep_their_projections(tmp_path / "run.zarr")
+
+
+@linux_only
+@pytest.mark.parametrize("chunks", [(70_000, 784), (70_000, 16)])
+def test_input_chunks_that_are_too_large_for_the_budget(large, tmp_path, chunks):
+    zarr.create_array(tmp_path / "X.zarr", data=np.load(large[0]), chunks=chunks)
+    options = ["--out", tmp_path / "run.zarr", "--method", "lank", "--memory", "220MB"]
+    assert peak_of("fit", tmp_path / "X.zarr", *large[1:], *options) <= 220 * MB
+
+
+@linux_only
+def test_the_commands_on_a_run_keep_their_smallest_budgets(large, tmp_path):
+    run = tmp_path / "run.zarr"
+    np.save(truth := tmp_path / "truth.npy", many_digits(70_000, side=28)[1])
+    fit(large[0], large[2], out=run)
+    for arguments in (
+        ["predict", run, large[0], "--out", tmp_path / "new.zarr"],
+        ["evaluate", run, "--labels", truth],
+        ["suggest", run],
+        ["classify", run, "--labels", truth],
+    ):
+        smallest = smallest_memory(*arguments)
+        assert smallest <= 200
+        assert peak_of(*arguments, "--memory", f"{smallest}MB") <= smallest * MB, arguments[0]
+
+
+@linux_only
+@pytest.mark.parametrize("threads", [2, 8])
+def test_from_python_the_budget_covers_what_the_call_adds(large, threads):
+    script = f"""{HIGH_WATER}
+import sys, numpy, snugfit
+values, labels = numpy.load(sys.argv[1]), numpy.load(sys.argv[2])
+before = high_water()
+snugfit.fit(values, labels, memory="170MB", threads={threads}, quiet=True)
+print(high_water() - before)
+"""
+    added = subprocess.check_output([sys.executable, "-c", script, large[0], large[2]])
+    assert int(added) <= 170 * MB
+
+
+@pytest.mark.parametrize("method", SCALABLE)
+@pytest.mark.parametrize("room", [1, 1.7])
+def test_a_disk_budget_is_never_exceeded_and_every_row_gets_its_result(tmp_path, method, room):
+    values, truth = many_digits(40_000)
+    options = {"method": method, "out": tmp_path / "run.zarr", "iterations": 20}
+    with pytest.raises(snugfit.BudgetError) as refusal:
+        fit(values, few_labels(truth, 100), disk="1MB", **options)
+    budget = room * MB * int(re.search(r"--disk (\d+)MB", str(refusal.value))[1])
+    sizes, ended = [0], threading.Event()
+
+    def watch():
+        while not ended.wait(0.005):
+            with suppress(OSError):  # a file went while it was being counted
+                sizes.append(LocalStore(tmp_path).size())
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        run = fit(values, few_labels(truth, 100), disk=budget, **options)
+    finally:
+        ended.set()
+        watcher.join()
+    assert 0 < max(sizes) <= budget
+    assert accuracy(run, truth) > 0.75
+
+
+def planned(method, memory=10**9, rows=10**6, **limits):
+    work = Workload(rows, 784, 50, 100, 10, stored_values=784, read_bytes=lambda count: 784 * count)
+    return plan_fit(work, ModelOptions(method=method), Resources(memory, 120 * MB, 2, 1.15), Limits(**limits))
+
+
+@pytest.mark.parametrize("method", SCALABLE)
+def test_a_tighter_budget_never_buys_a_larger_model(method, monkeypatch):
+    monkeypatch.setattr(costs, "slowness", lambda: 1.0)
+
+    def size(plan):
+        return plan.model.columns, plan.model.graph_rows + plan.model.kernel_rows
+
+    by_memory = [planned(method, memory * MB) for memory in (200, 300, 1000, 4000)]
+    assert [size(plan) for plan in by_memory] == sorted(map(size, by_memory))
+    assert by_memory[1].model == by_memory[-1].model
+    whole = by_memory[-1]
+    by_time = [planned(method, seconds=share * whole.seconds) for share in (0.6, 0.9, 2)]
+    by_disk = [planned(method, disk=share * whole.disk) for share in (0.4, 0.7, 2)]
+    for plans in (by_time, by_disk):
+        assert size(plans[0]) <= size(plans[1]) <= size(plans[2]) == size(whole)
+        assert size(plans[0]) < size(whole)
+
+
+def test_a_billion_rows_are_planned_in_a_few_gigabytes():
+    assert planned("auto", 8 * 10**9, rows=10**9).model.graph_rows == 10**9
+
+
+def test_plan_prints_json_and_writes_nothing(large, tmp_path):
+    plan = json.loads(command("plan", *large, "--json", "--memory", "300MB", cwd=tmp_path).stdout)
+    assert plan["memory"] <= plan["budget"]["memory"] == 300 * MB
+    assert (plan["model"]["neighbors"], plan["data"]["labels"]) == (10, 100)
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_imports_no_numerical_library():
+    script = "import sys, snugfit.cli; print({'numpy', 'scipy', 'dask', 'zarr'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
