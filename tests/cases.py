@@ -65,7 +65,9 @@ def documents(rows, columns=40_000, topics=5, words=40):
     random = np.random.default_rng(0)
     classes = random.integers(topics, size=rows)
     own = classes[:, None] * 300 + random.integers(300, size=(rows, words))
-    terms = np.where(random.random((rows, words)) < 1 / 3, own, random.integers(columns, size=own.shape))
+    terms = np.where(
+        random.random((rows, words)) < 1 / 3, own, random.integers(columns, size=own.shape)
+    )
     places = np.repeat(np.arange(rows), words), terms.ravel()
     return sparse.csr_array((np.ones(terms.size, np.float32), places), (rows, columns)), classes
 

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+
 from cases import SCALABLE, accuracy, agreement, blobs, digits, few_labels, fit
 
 VALUES, TRUTH = (part[:900] for part in digits())
@@ -57,12 +58,18 @@ def test_a_far_row_gets_low_confidence(method):
 def test_all_zero_rows_under_cosine(method):
     run = fit(*with_rows(np.zeros((50, 64))), method=method, metric="cosine")
     assert np.isfinite(run.probability[:]).all()
-    assert np.mean(run.prediction[: len(TRUTH)] == TRUTH) > accuracy(clean(method, "cosine"), TRUTH) - 0.025
+    assert (
+        np.mean(run.prediction[: len(TRUTH)] == TRUTH)
+        > accuracy(clean(method, "cosine"), TRUTH) - 0.025
+    )
 
 
 def test_rows_sorted_by_class_in_an_input_larger_than_the_sample():
     values, truth = blobs([6000] * 8, dimensions=300, spread=0.3)
-    assert accuracy(fit(values.astype(np.float32), few_labels(truth, 80), method="nysck"), truth) > 0.98
+    assert (
+        accuracy(fit(values.astype(np.float32), few_labels(truth, 80), method="nysck"), truth)
+        > 0.98
+    )
 
 
 def test_columns_in_mixed_units_all_count():

@@ -10,13 +10,24 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import zarr
-from cases import (
-    HIGH_WATER, SCALABLE, accuracy, attributes, command, documents, few_labels, fit, linux_only, many_digits, peak_of, saved,
-)  # fmt: skip
 
 import snugfit
+from cases import (
+    HIGH_WATER,
+    SCALABLE,
+    accuracy,
+    attributes,
+    command,
+    documents,
+    few_labels,
+    fit,
+    linux_only,
+    many_digits,
+    peak_of,
+    saved,
+)  # fmt: skip
 from snugfit.options import ModelOptions
-from snugfit.planning import costs
+from snugfit.planning import durations
 from snugfit.planning.planner import Limits, plan_fit
 from snugfit.planning.plans import Workload
 from snugfit.planning.resources import Resources
@@ -43,7 +54,9 @@ def assert_stages_keep_their_projections(run):
 def large(tmp_path_factory):
     """220 MB of input."""
     values, truth = many_digits(70_000, side=28)
-    return saved(tmp_path_factory.mktemp("large"), values.astype(np.float32), few_labels(truth, 100))
+    return saved(
+        tmp_path_factory.mktemp("large"), values.astype(np.float32), few_labels(truth, 100)
+    )
 
 
 @linux_only
@@ -51,7 +64,10 @@ def large(tmp_path_factory):
 def test_an_input_larger_than_the_budget(large, tmp_path, method):
     steps = ["--iterations", 5] * (method == "sock")
     run = tmp_path / "run.zarr"
-    assert peak_of("fit", *large, "--out", run, "--method", method, "--memory", "200MB", *steps) <= 200 * MB
+    assert (
+        peak_of("fit", *large, "--out", run, "--method", method, "--memory", "200MB", *steps)
+        <= 200 * MB
+    )
     assert_stages_keep_their_projections(run)
     assert accuracy(snugfit.open_run(run), many_digits(70_000, side=28)[1]) > 0.8
 
@@ -81,7 +97,11 @@ def noise():
 
 def copies():
     values, truth = many_digits(5000)
-    return np.vstack([values, np.zeros((400_000, 144), np.uint8)]), np.pad(few_labels(truth, 50), (0, 400_000), constant_values=-1), []
+    return (
+        np.vstack([values, np.zeros((400_000, 144), np.uint8)]),
+        np.pad(few_labels(truth, 50), (0, 400_000), constant_values=-1),
+        [],
+    )
 
 
 def text():
@@ -185,22 +205,25 @@ def test_a_disk_budget_is_never_exceeded_and_every_row_gets_its_result(tmp_path,
 
 def planned(method, memory=10**9, rows=10**6, **limits):
     work = Workload(rows, 784, 50, 100, 10, stored_values=784, read_bytes=lambda count: 784 * count)
-    return plan_fit(work, ModelOptions(method=method), Resources(memory, 120 * MB, 2, 1.15), Limits(**limits))
+    return plan_fit(
+        work, ModelOptions(method=method), Resources(memory, 120 * MB, 2, 1.15), Limits(**limits)
+    )
 
 
 @pytest.mark.parametrize("method", SCALABLE)
 def test_a_tighter_budget_never_buys_a_larger_model(method, monkeypatch):
-    monkeypatch.setattr(costs, "slowness", lambda: 1.0)
+    monkeypatch.setattr(durations, "slowness", lambda: 1.0)
 
     def size(plan):
         return plan.model.columns, plan.model.graph_rows + plan.model.kernel_rows
 
-    by_memory = [planned(method, memory * MB) for memory in (200, 300, 1000, 4000)]
+    by_memory = [planned(method, memory * MB) for memory in (230, 300, 1000, 4000)]
     assert [size(plan) for plan in by_memory] == sorted(map(size, by_memory))
     assert by_memory[1].model == by_memory[-1].model
     whole = by_memory[-1]
     by_time = [planned(method, seconds=share * whole.seconds) for share in (0.6, 0.9, 2)]
-    by_disk = [planned(method, disk=share * whole.disk) for share in (0.4, 0.7, 2)]
+    tight = 0.25 if whole.model.graph_rows else 0.5  # a graph first narrows its exchanges
+    by_disk = [planned(method, disk=share * whole.disk) for share in (tight, 0.7, 2)]
     for plans in (by_time, by_disk):
         assert size(plans[0]) <= size(plans[1]) <= size(plans[2]) == size(whole)
         assert size(plans[0]) < size(whole)

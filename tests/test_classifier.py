@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from cases import SCALABLE, accuracy, blobs, digits, few_labels, fit, many_digits, public_set
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
+from cases import SCALABLE, accuracy, blobs, digits, few_labels, fit, many_digits, public_set
 from snugfit.classifier import ridge
 
 
@@ -18,17 +18,23 @@ def test_held_out_scores_equal_refitting_without_the_row(monkeypatch):
 
     monkeypatch.setattr(ridge, "PENALTIES", [0.5])
     held_out = ridge.HeldOut(features, codes, weights, np.ones(25))
-    found = ridge.fit_expert(ridge.Expert("", (), 1), np.arange(6), products(slice(None)), held_out, shares)
+    found = ridge.fit_expert(
+        ridge.Expert("", (), 1), np.arange(6), products(slice(None)), held_out, shares
+    )
     for row in range(25):
         others = products(np.arange(25) != row)
-        refitted = features[row] @ np.linalg.solve(others["gram"] + 0.5 * np.eye(6), others["cross"])
+        refitted = features[row] @ np.linalg.solve(
+            others["gram"] + 0.5 * np.eye(6), others["cross"]
+        )
         np.testing.assert_allclose(found.held_out_scores[row], shares + refitted, atol=1e-8)
 
 
 @pytest.mark.parametrize("classifier", ["ridge", "svm"])
 @pytest.mark.parametrize("method", ["auto", "lank"])
 @pytest.mark.parametrize("two_classes", [False, True])
-def test_predictions_are_accurate_calibrated_and_keep_the_given_labels(classifier, method, two_classes):
+def test_predictions_are_accurate_calibrated_and_keep_the_given_labels(
+    classifier, method, two_classes
+):
     values, truth = digits()
     truth = truth % 2 if two_classes else truth
     labels = few_labels(truth, 100)
@@ -58,7 +64,9 @@ def test_auto_keeps_up_with_a_linear_rule_that_the_graph_misses():
     values = random.integers(2, size=(4000, 30))
     truth = (values[:, :3].sum(axis=1) >= 2).astype(int)
     labels = few_labels(truth, 200)
-    assert accuracy(fit(values, labels), truth) > max(0.97, accuracy(fit(values, labels, method="lank"), truth))
+    assert accuracy(fit(values, labels), truth) > max(
+        0.97, accuracy(fit(values, labels, method="lank"), truth)
+    )
 
 
 def test_one_label_for_each_of_hundreds_of_classes():
@@ -112,7 +120,10 @@ def test_rows_that_no_label_reaches_get_low_confidence(method, count):
 
 def test_copies_of_labelled_rows_do_not_inflate_the_estimate():
     random = np.random.default_rng(0)
-    values, noise = np.tile(random.normal(size=(200, 5)), (5, 1)), np.tile(random.integers(2, size=200), 5)
+    values, noise = (
+        np.tile(random.normal(size=(200, 5)), (5, 1)),
+        np.tile(random.integers(2, size=200), 5),
+    )
     assert fit(values, noise).attributes["summary"]["accuracy"]["value"] < 0.65
 
 
@@ -122,6 +133,10 @@ def test_evaluate_agrees_with_scikit_learn_on_the_rows_not_given():
     run, unseen = fit(values, labels, block_rows=256), labels < 0
     scores, predicted = run.evaluate(truth), run.prediction[:][unseen]
     assert (scores["rows"], scores["skipped"]) == (970, 30)
-    assert scores["auc"] == pytest.approx(roc_auc_score(truth[unseen], run.probability[:, 1][unseen]))
-    assert scores["per_class"][1]["precision"] == pytest.approx(precision_score(truth[unseen], predicted))
+    assert scores["auc"] == pytest.approx(
+        roc_auc_score(truth[unseen], run.probability[:, 1][unseen])
+    )
+    assert scores["per_class"][1]["precision"] == pytest.approx(
+        precision_score(truth[unseen], predicted)
+    )
     assert scores["per_class"][1]["recall"] == pytest.approx(recall_score(truth[unseen], predicted))

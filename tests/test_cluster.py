@@ -8,10 +8,10 @@ import psutil
 import pytest
 import s3fs
 import zarr
-from cases import SCALABLE, agreement, command, few_labels, fit, linux_only, many_digits, saved
 from distributed import Client, get_task_stream
 
 import snugfit
+from cases import SCALABLE, agreement, command, few_labels, fit, linux_only, many_digits, saved
 from snugfit import BudgetError, SnugfitError
 from snugfit.execution.cluster import local_cluster
 from snugfit.execution.meter import Meter
@@ -71,13 +71,18 @@ def test_workers_with_too_little_memory_are_refused(client):
 
 def test_a_worker_without_the_package_is_named(client, tmp_path):
     lacking = next(iter(client.nthreads()))
-    hide = "import sys; sys.hidden = sys.modules.get('snugfit.fitting'); sys.modules['snugfit.fitting'] = None"
-    client.run(exec, "import snugfit.fitting;" + hide, workers=[lacking])
+    hide = """
+import sys, snugfit.fitting
+sys.hidden, sys.modules["snugfit.fitting"] = snugfit.fitting, None
+"""
+    client.run(exec, hide, workers=[lacking])
     try:
         with pytest.raises(SnugfitError, match=f"lack snugfit.*{re.escape(lacking)}"):
             fit(VALUES, out=tmp_path / "run.zarr", client=client)
     finally:
-        client.run(exec, "import sys; sys.modules['snugfit.fitting'] = sys.hidden", workers=[lacking])
+        client.run(
+            exec, "import sys; sys.modules['snugfit.fitting'] = sys.hidden", workers=[lacking]
+        )
     assert not list(tmp_path.iterdir())
 
 
@@ -102,7 +107,9 @@ def test_killing_a_worker_in_each_stage_leaves_the_result_unchanged(tmp_path, mo
             advance(meter, steps)
 
         monkeypatch.setattr(Meter, "advance", kill_once_a_stage)
-        run = fit(inputs[0], inputs[2], out=tmp_path / "run.zarr", client=client, quiet=False, **options)
+        run = fit(
+            inputs[0], inputs[2], out=tmp_path / "run.zarr", client=client, quiet=False, **options
+        )
     assert killed == list(run.attributes["plan"]["stages"])
     np.testing.assert_allclose(run.probability[:], expected.probability[:], atol=1e-4)
 
@@ -114,19 +121,37 @@ def test_input_scratch_and_output_on_s3(bucket, tmp_path):
     with local_cluster(2, 1, 400 * 10**6) as client:
         for method in ("sock", "auto"):
             with healthy_workers(client):
-                run = fit(f"{bucket}/data.zarr", labels, out=out, overwrite=True, client=client, **steps(method))
+                run = fit(
+                    f"{bucket}/data.zarr",
+                    labels,
+                    out=out,
+                    overwrite=True,
+                    client=client,
+                    **steps(method),
+                )
             assert agreement(run, fit(values, labels, **steps(method))) >= 0.999
     run.classify({0: 3}).export(f"{bucket}/labels.csv")
     assert zarr.open_group(out, mode="r")["prediction"][0] == 3
     files = s3fs.S3FileSystem(use_listings_cache=False)
-    assert sorted(name.rpartition("/")[2] for name in files.ls(bucket)) == ["data.zarr", "labels.csv", "run.zarr"]
+    assert sorted(name.rpartition("/")[2] for name in files.ls(bucket)) == [
+        "data.zarr",
+        "labels.csv",
+        "run.zarr",
+    ]
     stored = b"".join(files.cat(out, recursive=True, on_error="omit").values())
     assert b"test-secret-key" not in stored and b"test-key-id" not in stored
 
 
 @linux_only
 def test_the_budget_covers_the_whole_tree_of_a_local_cluster(tmp_path):
-    arguments = ["fit", *saved(tmp_path, VALUES, LABELS), "--out", tmp_path / "run.zarr", "--workers", 2]
+    arguments = [
+        "fit",
+        *saved(tmp_path, VALUES, LABELS),
+        "--out",
+        tmp_path / "run.zarr",
+        "--workers",
+        2,
+    ]
     budget = int(re.search(r"--memory (\d+)MB", command(*arguments, "--memory", "300MB").stderr)[1])
     others, sums, ended = set(psutil.Process().children(recursive=True)), [], threading.Event()
 

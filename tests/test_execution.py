@@ -17,16 +17,22 @@ quick = settings(max_examples=40, deadline=None, derandomize=True, database=None
 
 
 @quick
-@given(st.lists(st.lists(st.integers(0, 4), max_size=30), min_size=1, max_size=5), st.integers(1, 40))
+@given(
+    st.lists(st.lists(st.integers(0, 4), max_size=30), min_size=1, max_size=5), st.integers(1, 40)
+)
 def test_an_exchange_delivers_each_row_once_in_bounded_batches(keys, limit):
     exchange = Exchange(MemoryStore(), np.dtype([("origin", "i4"), ("place", "i4")]), 5)
     sent = [
-        exchange.scatter(sender, np.array(own, int), place=np.arange(len(own)), origin=np.full(len(own), sender))["sent"]
+        exchange.scatter(
+            sender, np.array(own, int), place=np.arange(len(own)), origin=np.full(len(own), sender)
+        )["sent"]
         for sender, own in enumerate(keys)
     ]
     for receiver, inbox in enumerate(exchange.inboxes(np.array(sent))):
         batches = [inbox.read(senders) for senders in inbox.groups(limit)]
-        wanted = [(s, p) for s, own in enumerate(keys) for p, key in enumerate(own) if key == receiver]
+        wanted = [
+            (s, p) for s, own in enumerate(keys) for p, key in enumerate(own) if key == receiver
+        ]
         assert np.concatenate(batches).tolist() == wanted
         assert all(len(batch) <= limit or len(set(batch["origin"])) == 1 for batch in batches)
 
@@ -122,7 +128,12 @@ def test_a_limit_on_a_parent_control_group_counts(tmp_path, line, folder, limit,
 def test_sizes_and_durations_read_as_people_write_them():
     sizes = [parse_size(text, "--memory") for text in ("500MB", "500 mb", "0.5G", 5e8, "1MiB")]
     assert sizes == [5 * 10**8] * 4 + [2**20]
-    assert [parse_duration(text, "--time") for text in ("40s", "10min", "2h", 5)] == [40, 600, 7200, 5]
+    assert [parse_duration(text, "--time") for text in ("40s", "10min", "2h", 5)] == [
+        40,
+        600,
+        7200,
+        5,
+    ]
     for text in ("500", "lots", "-1GB", "0MB"):
         with pytest.raises(SnugfitError, match="--memory"):
             parse_size(text, "--memory")

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import xarray
 import zarr
-from cases import accuracy, agreement, digits, documents, few_labels, fit
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import snugfit
+from cases import accuracy, agreement, digits, documents, few_labels, fit
 from snugfit import SnugfitError
 
 VALUES, TRUTH = (part[:700] for part in digits())
@@ -45,8 +45,12 @@ def matlab(path):
 FORMATS = {
     "npy of bytes": written("X.npy", lambda p: np.save(p, VALUES.astype(np.uint8))),
     "image stack": written("X.npy", lambda p: np.save(p, VALUES.reshape(-1, 8, 8).astype(">f2"))),
-    "zarr 2": written("X.zarr", lambda p: zarr.create_array(p, data=VALUES, chunks=(90, 7), zarr_format=2)),
-    "zarr shards": written("X.zarr", lambda p: zarr.create_array(p, data=VALUES, chunks=(50, 32), shards=(200, 64))),
+    "zarr 2": written(
+        "X.zarr", lambda p: zarr.create_array(p, data=VALUES, chunks=(90, 7), zarr_format=2)
+    ),
+    "zarr shards": written(
+        "X.zarr", lambda p: zarr.create_array(p, data=VALUES, chunks=(50, 32), shards=(200, 64))
+    ),
     "hdf5": written("X.h5", hdf5, "/features"),
     "matlab": written("X.mat", matlab),
     "npz": written("X.npz", lambda p: sparse.save_npz(p, sparse.csc_array(VALUES))),
@@ -61,7 +65,9 @@ FORMATS = {
     "pandas": lambda _: FRAME,
     "xarray": lambda _: xarray.DataArray(VALUES),
     "scipy": lambda _: sparse.coo_array(VALUES),
-    "dask": lambda _: (array := dask.array.from_array(VALUES, ((100, 350, 250), 20)))[array[:, 0] >= 0],
+    "dask": lambda _: (array := dask.array.from_array(VALUES, ((100, 350, 250), 20)))[
+        array[:, 0] >= 0
+    ],
 }
 
 
@@ -82,7 +88,9 @@ def test_every_format_gives_the_same_predictions(tmp_path, expected, name):
 def test_text_is_text_whether_it_is_stored_sparse_or_dense():
     matrix, truth = documents(600, columns=5000)
     labels = few_labels(truth, 30)
-    np.testing.assert_array_equal(fit(matrix, labels).probability[:], fit(matrix.toarray(), labels).probability[:])
+    np.testing.assert_array_equal(
+        fit(matrix, labels).probability[:], fit(matrix.toarray(), labels).probability[:]
+    )
 
 
 def test_a_table_with_categories_and_gaps_is_predicted_by_column_name(tmp_path):
@@ -91,7 +99,9 @@ def test_a_table_with_categories_and_gaps_is_predicted_by_column_name(tmp_path):
     truth = np.where(colour == "red", "hot", "cold")
     table = pd.DataFrame({"id": [f"r{row}" for row in range(900)], "colour": colour, "size": size})
     table.loc[::17, "size"] = None
-    table.assign(kind=np.where(np.arange(900) < 30, truth, "")).to_csv(tmp_path / "t.csv", index=False)
+    table.assign(kind=np.where(np.arange(900) < 30, truth, "")).to_csv(
+        tmp_path / "t.csv", index=False
+    )
     run = fit(tmp_path / "t.csv", label_column="kind")
     assert accuracy(run, truth) == 1
 

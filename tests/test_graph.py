@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import zarr
-from cases import accuracy, agreement, blobs, digits, few_labels, fit, many_digits, public_set
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 from sklearn.neighbors import NearestNeighbors
 
+from cases import accuracy, agreement, blobs, digits, few_labels, fit, many_digits, public_set
 from snugfit.graph.operator import GraphOperator
 from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
 from snugfit.solvers.lank import OneBlock
@@ -59,9 +59,13 @@ def test_eigenvalues_match_scipy_on_the_kept_graph_even_with_copies(tmp_path, bl
 
 def test_virtual_samples_give_the_kernel_of_the_kept_graph(tmp_path):
     run, affinity, _ = graph_fit(digits()[0][:600], tmp_path, tol=1e-5, components=12)
-    values, vectors = (part[..., ::-1][..., :12] for part in np.linalg.eigh(normalised(affinity).toarray()))
+    values, vectors = (
+        part[..., ::-1][..., :12] for part in np.linalg.eigh(normalised(affinity).toarray())
+    )
     constant = np.sqrt(affinity.sum(axis=1) / affinity.sum())
-    rows = (vectors - np.outer(constant, constant @ vectors)) / (1 - values + green_shift(1 - values))
+    rows = (vectors - np.outer(constant, constant @ vectors)) / (
+        1 - values + green_shift(1 - values)
+    )
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     samples = run.virtual_samples[:]
     np.testing.assert_allclose(samples @ samples.T, rows @ rows.T, atol=5e-3)

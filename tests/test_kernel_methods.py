@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from cases import SCALABLE, accuracy, agreement, digits, documents, few_labels, fit
 from scipy.spatial.distance import pdist, squareform
 
+from cases import SCALABLE, accuracy, agreement, digits, documents, few_labels, fit
 from snugfit import BudgetError, plan
 
 
@@ -21,7 +21,9 @@ def spectrum():
     return oracle(digits()[0])
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("exact", 1e-4), ("nysck", 0.01), ("sock", 0.04)])
+@pytest.mark.parametrize(
+    ("method", "tolerance"), [("exact", 1e-4), ("nysck", 0.01), ("sock", 0.04)]
+)
 def test_leading_eigenvalues_match_the_dense_oracle(spectrum, method, tolerance):
     run = fit(digits()[0], method=method, sigma=spectrum[0], block_rows=512)
     np.testing.assert_allclose(run.eigenvalues[:10], spectrum[1][:10], atol=tolerance)
@@ -33,9 +35,13 @@ def test_the_error_of_sock_falls_with_its_steps(spectrum):
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     errors = []
     for steps in (2, 10, 60):
-        run = fit(digits()[0], method="sock", sigma=sigma, components=40, landmarks=800, iterations=steps)
+        run = fit(
+            digits()[0], method="sock", sigma=sigma, components=40, landmarks=800, iterations=steps
+        )
         assert run.attributes["solver"]["steps"] == steps
-        errors.append(np.linalg.norm(run.virtual_samples[:] @ run.virtual_samples[:].T - rows @ rows.T))
+        errors.append(
+            np.linalg.norm(run.virtual_samples[:] @ run.virtual_samples[:].T - rows @ rows.T)
+        )
     assert errors[1] < 0.7 * errors[0]
     assert errors[2] < 0.7 * errors[1]
 
@@ -54,7 +60,9 @@ def test_products_of_virtual_samples_are_the_cluster_kernel(transfer, function):
     sigma, eigenvalues, vectors = oracle(values)
     kernel = vectors[:, :40] * function(eigenvalues[:40]) @ vectors[:, :40].T
     kernel /= np.sqrt(np.outer(kernel.diagonal(), kernel.diagonal()))
-    run = fit(values, few_labels(truth, 10), method="exact", sigma=sigma, components=40, transfer=transfer)
+    run = fit(
+        values, few_labels(truth, 10), method="exact", sigma=sigma, components=40, transfer=transfer
+    )
     np.testing.assert_allclose(run.virtual_samples[:] @ run.virtual_samples[:].T, kernel, atol=1e-3)
 
 
@@ -82,6 +90,8 @@ def test_cosine_ignores_the_length_of_rows(method):
     values, truth = (part[:700] for part in digits())
     lengths = 2.0 ** np.random.default_rng(0).integers(-8, 8, (len(values), 1))
     labels = few_labels(truth, 50)
-    runs = [fit(rows, labels, method=method, metric="cosine") for rows in (values, values * lengths)]
+    runs = [
+        fit(rows, labels, method=method, metric="cosine") for rows in (values, values * lengths)
+    ]
     assert accuracy(runs[0], truth) > 0.8
     assert agreement(*runs) > 0.98

@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+
 from cases import command, digits, few_labels, fit
 
 VALUES, TRUTH = (part[:300] for part in digits())
@@ -11,7 +12,12 @@ VALUES, TRUTH = (part[:300] for part in digits())
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("refusals")
-    arrays = {"X": VALUES, "y": few_labels(TRUTH, 30), "short": TRUTH[:299], "narrow": VALUES[:, :60]}
+    arrays = {
+        "X": VALUES,
+        "y": few_labels(TRUTH, 30),
+        "short": TRUTH[:299],
+        "narrow": VALUES[:, :60],
+    }
     for name, value in (("nan", np.nan), ("inf", -np.inf)):
         arrays[name] = VALUES.copy()
         arrays[name][217, 0] = value

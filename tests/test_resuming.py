@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from cases import agreement, command, few_labels, fit, linux_only, many_digits, saved
 
 import snugfit
+from cases import agreement, command, few_labels, fit, linux_only, many_digits, saved
 from snugfit import SnugfitError
 from snugfit_storage import locks
 from snugfit_storage.store import LocalStore, open_store
@@ -88,7 +88,9 @@ def test_kills_at_twenty_seeded_moments_all_resume(tmp_path):
     inputs = saved(tmp_path, VALUES, LABELS)
     for moment in np.random.default_rng(0).choice(count - 12, 20, replace=False):
         out = tmp_path / f"{moment}.zarr"
-        killed = signalled(moment, signal.SIGKILL, "fit", *inputs, "--out", out, "--block-rows", 1024)
+        killed = signalled(
+            moment, signal.SIGKILL, "fit", *inputs, "--out", out, "--block-rows", 1024
+        )
         killed.communicate()
         assert killed.returncode == -signal.SIGKILL
         with pytest.raises(SnugfitError):
@@ -97,7 +99,9 @@ def test_kills_at_twenty_seeded_moments_all_resume(tmp_path):
     assert not list(tmp_path.glob("*.work"))
 
 
-@pytest.mark.parametrize("options", [{"keep_graph": True}, {"method": "sock", "iterations": 8}, {"disk": "28MB"}])
+@pytest.mark.parametrize(
+    "options", [{"keep_graph": True}, {"method": "sock", "iterations": 8}, {"disk": "28MB"}]
+)
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
 def test_finished_blocks_are_not_done_again_even_under_another_budget(tmp_path, share, options):
     whole, count = stop_at(share, tmp_path / "run.zarr", tmp_path, **options)
@@ -121,7 +125,12 @@ def test_stale_work_is_not_reused(tmp_path, change):
 
 @pytest.mark.parametrize(
     ("share", "pattern"),
-    [(0.5, "matrix/0.0"), (0.5, "staged/model/reduced/c.1.0"), (0.9, "vectors/1/c.0.0"), (0.9, "decisions/tree")],
+    [
+        (0.5, "matrix/0.0"),
+        (0.5, "staged/model/reduced/c.1.0"),
+        (0.9, "vectors/1/c.0.0"),
+        (0.9, "decisions/tree"),
+    ],
 )
 @pytest.mark.parametrize("harm", ["zeros", "missing"])
 def test_damaged_work_is_found_and_done_again(tmp_path, share, pattern, harm):
@@ -163,15 +172,31 @@ def test_a_job_that_died_while_publishing_is_finished_by_the_same_command(tmp_pa
     whole, count = undisturbed(tmp_path, method="nysck")
     with changes(count - back):
         fit(VALUES, LABELS, out=tmp_path / "run.zarr", method="nysck", **SMALL)
-    assert agreement(fit(VALUES, LABELS, out=tmp_path / "run.zarr", method="nysck", **SMALL), whole) == 1
+    assert (
+        agreement(fit(VALUES, LABELS, out=tmp_path / "run.zarr", method="nysck", **SMALL), whole)
+        == 1
+    )
     assert not (tmp_path / "run.zarr.work").exists()
+
+
+def test_a_job_that_died_after_publishing_does_not_answer_for_other_work(tmp_path):
+    options = SMALL | {"out": tmp_path / "run.zarr", "method": "nysck"}
+    with changes(undisturbed(tmp_path, method="nysck")[1] - 3):
+        fit(VALUES, LABELS, **options)
+    assert (tmp_path / "run.zarr.work/fit.json").exists()
+    with pytest.raises(SnugfitError, match="--overwrite"):
+        fit(VALUES, TRUTH % 2, **options)
+    assert fit(VALUES, TRUTH % 2, overwrite=True, **options).classes == [0, 1]
 
 
 def test_a_full_disk_gives_a_message_and_a_resumable_run(tmp_path):
     whole, count = undisturbed(tmp_path)
     options = SMALL | {"out": tmp_path / "run.zarr", "scratch": tmp_path / "scratch"}
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    with changes(count // 2, full), pytest.raises(SnugfitError, match="disk is full.*same command"):
+    with (
+        changes(count // 2, full),
+        pytest.raises(SnugfitError, match=r"disk is full.*same command"),
+    ):
         fit(VALUES, LABELS, **options)
     run = fit(VALUES, LABELS, **options)
     assert run.attributes["cost"]["resumed"]
@@ -206,7 +231,11 @@ def test_a_second_live_job_is_refused_and_a_dead_one_is_taken_over(tmp_path):
 def test_on_an_object_store_a_lease_holds_while_it_beats(bucket, monkeypatch):
     monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.2)
     folder = open_store(f"{bucket}/run.zarr.work")
-    with locks.exclusive(folder, "the run"), pytest.raises(SnugfitError, match="Another"), locks.exclusive(folder, "the run"):
+    with (
+        locks.exclusive(folder, "the run"),
+        pytest.raises(SnugfitError, match="Another"),
+        locks.exclusive(folder, "the run"),
+    ):
         pass
     monkeypatch.setattr(locks, "LEASE_SECONDS", 0.5)
     folder.write(locks.LOCK, [b'{"token": "dead", "host": "elsewhere", "pid": 1}'])

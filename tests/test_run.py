@@ -9,9 +9,19 @@ import numpy as np
 import pytest
 import xarray
 import zarr
-from cases import SCALABLE, accuracy, agreement, blobs, command, digits, few_labels, fit, many_digits
 
 import snugfit
+from cases import (
+    SCALABLE,
+    accuracy,
+    agreement,
+    blobs,
+    command,
+    digits,
+    few_labels,
+    fit,
+    many_digits,
+)
 from snugfit import DamagedError, SnugfitError
 
 VALUES, TRUTH = digits()
@@ -36,7 +46,9 @@ def test_plain_zarr_and_xarray_open_a_run(original):
     run, group = snugfit.open_run(original), zarr.open_group(original, mode="r")
     assert (group.attrs["format_version"], group.attrs["complete"]) == (1, True)
     assert group.attrs["classes"] == list(range(10))
-    assert all(np.isfinite(m[...]).all() for _, m in group.members(None) if isinstance(m, zarr.Array))
+    assert all(
+        np.isfinite(m[...]).all() for _, m in group.members(None) if isinstance(m, zarr.Array)
+    )
     dataset = xarray.open_zarr(original, consolidated=False)
     for name in ("virtual_samples", "prediction", "probability", "eigenvalues"):
         np.testing.assert_array_equal(dataset[name].values, np.asarray(getattr(run, name)))
@@ -51,8 +63,12 @@ def test_unseen_rows_do_as_well_as_fitted_ones(method):
     run = fit(values[:6000], few_labels(truth[:6000], 100), method=method, block_rows=2048)
     unseen = run.predict(values[6000:], block_rows=1024)
     assert accuracy(unseen, truth[6000:]) > accuracy(run, truth[:6000]) - 0.025
-    np.testing.assert_allclose(run.predict(values[6000:6001]).probability[0], unseen.probability[0], atol=1e-3)
-    np.testing.assert_allclose(run.predict(values[:500]).virtual_samples[:], run.virtual_samples[:500], atol=1e-2)
+    np.testing.assert_allclose(
+        run.predict(values[6000:6001]).probability[0], unseen.probability[0], atol=1e-3
+    )
+    np.testing.assert_allclose(
+        run.predict(values[:500]).virtual_samples[:], run.virtual_samples[:500], atol=1e-2
+    )
 
 
 def test_a_moved_run_predicts_in_a_new_process_and_the_output_holds_no_model(path, tmp_path):
@@ -66,7 +82,9 @@ def test_a_moved_run_predicts_in_a_new_process_and_the_output_holds_no_model(pat
         predicted.classify(TRUTH[:300])
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "nysck", "transfer": "poly-step"}, {"transfer": "poly-step"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "nysck", "transfer": "poly-step"}, {"transfer": "poly-step"}]
+)
 def test_labels_given_later_and_in_parts_give_the_result_of_one_fit(options):
     rows = np.flatnonzero(LABELS >= 0)
     run = fit(VALUES, **options)
@@ -99,7 +117,9 @@ def test_refused_labels_leave_the_run_as_it_was(path):
 
 def test_suggested_labels_beat_random_ones():
     run = fit(VALUES)
-    random = np.mean([accuracy(run.classify(few_labels(TRUTH, 45, s), True), TRUTH) for s in range(5)])
+    random = np.mean(
+        [accuracy(run.classify(few_labels(TRUTH, 45, s), True), TRUTH) for s in range(5)]
+    )
     run = fit(VALUES)
     for _ in range(3):
         run.classify({int(row): int(TRUTH[row]) for row in run.suggest(15)})
@@ -129,20 +149,30 @@ def test_flipped_labels_are_the_suspects():
 def test_the_labelling_loop_from_the_command_line(tmp_path):
     with (tmp_path / "table.csv").open("w", newline="") as file:
         header = ["id", "note", *(f"p{column}" for column in range(64))]
-        lines = ([f"r{row}", f"=digit {TRUTH[row]} in row {row}", *VALUES[row]] for row in range(600))
+        lines = (
+            [f"r{row}", f"=digit {TRUTH[row]} in row {row}", *VALUES[row]] for row in range(600)
+        )
         csv.writer(file).writerows([header, *lines])
     assert command("fit", "table.csv", "--out", "run.zarr", cwd=tmp_path).returncode == 0
     run = tmp_path / "run.zarr"
-    sheet = list(csv.DictReader(io.StringIO(command("suggest", run, "--count", 30, "--show", "note").stdout)))
+    sheet = list(
+        csv.DictReader(io.StringIO(command("suggest", run, "--count", 30, "--show", "note").stdout))
+    )
     assert all(line["note"].startswith("'=digit") and not line["label"] for line in sheet)
     filled = "".join(f"{line['id']},d{TRUTH[int(line['row'])]}\n" for line in sheet)
     (tmp_path / "labels.csv").write_text("id,label\n" + filled)
-    assert "estimated accuracy" in command("classify", run, "--labels", tmp_path / "labels.csv").stdout
+    assert (
+        "estimated accuracy" in command("classify", run, "--labels", tmp_path / "labels.csv").stdout
+    )
     np.save(tmp_path / "truth.npy", np.array([f"d{digit}" for digit in TRUTH[:600]]))
-    scores = json.loads(command("evaluate", run, "--labels", tmp_path / "truth.npy", "--json").stdout)
+    scores = json.loads(
+        command("evaluate", run, "--labels", tmp_path / "truth.npy", "--json").stdout
+    )
     assert scores["accuracy"] > 0.9
     assert command("export", run, tmp_path / "out.csv").returncode == 0
-    assert (tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines()[1].startswith("r0,d0,")
+    assert (
+        (tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines()[1].startswith("r0,d0,")
+    )
 
 
 def test_a_lost_chunk_is_an_error_and_not_zeros(path):

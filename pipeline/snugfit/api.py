@@ -68,7 +68,13 @@ def ingest(
     with meter.stage("ingest"):
         memory = caller.room(job.memory)
         return ingest(
-            source, dest, table=table, memory=memory, budget=caller.allowed(job.memory), overwrite=overwrite, advance=meter.advance
+            source,
+            dest,
+            table=table,
+            memory=memory,
+            budget=caller.allowed(job.memory),
+            overwrite=overwrite,
+            advance=meter.advance,
         ).shape
 
 

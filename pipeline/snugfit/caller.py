@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import dataclass
 from typing import ClassVar
@@ -20,6 +21,8 @@ class Caller:
     def own_the_process(cls) -> None:
         """For the command line, whose budgets cover the interpreter too."""
         share_one_arena()
+        for pool in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # they would start, and sit idle
+            os.environ[pool] = "1"
         cls._whole_process = cls(time.monotonic() - time.process_time(), 0)
 
     def used(self) -> int:

@@ -14,7 +14,7 @@ from snugfit.intake import describe_input, readable, settled
 from snugfit.job import Job, modules_for, start_job
 from snugfit.options import JobOptions, ModelOptions
 from snugfit.planning.planner import plan_fit, plan_training, reduction_mode
-from snugfit.planning.plans import ModelPlan, Plan, Workload
+from snugfit.planning.plans import Exchanges, ModelPlan, Plan, Workload
 from snugfit.preparation.reduction import Reduction, learn_reduction
 from snugfit.preparation.sampling import draw_sample, sample_rows, sparse_values_per_row
 from snugfit.run import Run
@@ -25,7 +25,7 @@ from snugfit_storage.labels import Labels, read_labels
 from snugfit_storage.readers import open_input
 from snugfit_storage.records import Record
 from snugfit_storage.rowarray import write_group
-from snugfit_storage.run_format import refuse_occupied, work_folder
+from snugfit_storage.run_format import work_folder
 from snugfit_storage.source import Input, Source, TableOptions
 from snugfit_storage.store import RemoteStore, Store, open_store, without_credentials
 
@@ -77,9 +77,7 @@ def fit(
             run = job.temporary_store(first.disk, first.memory) / "run.zarr"
         with open_workspace(run, "fit", job_options.scratch) as space:
             job.meter.folders = space.folders
-            if space.has_published():
-                return Run(run)
-            refuse_occupied(run, overwrite)
+            space.refuse_occupied(overwrite)
             copied = first.execution.copy_input
             source = readable(found, job, space.input_copy(found.fingerprint()) if copied else None)
             if source is not found:
@@ -161,9 +159,9 @@ class _Fit:
 
     def _earlier_plan(self, earlier: dict[str, Any]) -> Plan | None:
         """The earlier model and blocks on today's resources, if one block fits them."""
-        kept = {name: earlier["execution"][name] for name in ("block_rows", "wave_blocks")}
+        execution = earlier["execution"]
         work = replace(self.work, dimensions=earlier["data"]["dimensions"])
-        limits = replace(self.job.limits(*self.space.folders), block_rows=kept["block_rows"])
+        limits = replace(self.job.limits(*self.space.folders), block_rows=execution["block_rows"])
         try:
             plan = plan_fit(
                 work,
@@ -176,7 +174,8 @@ class _Fit:
             self.job.meter.say("The finished blocks are too large for this budget: starting again.")
             return None
         self.job.meter.say("Resuming from the finished blocks.")
-        return replace(plan, execution=replace(plan.execution, **kept))
+        exchanges = Exchanges(**execution["exchanges"])
+        return replace(plan, execution=replace(plan.execution, exchanges=exchanges))
 
     def _learn_reduction(self, engine: Engine) -> Record:
         options, shape, sparse_values = (

@@ -9,7 +9,7 @@ from typing import Any
 from snugfit.classifier.training import Training, classify
 from snugfit.execution.engine import Engine
 from snugfit.graph.affinity import build_graph
-from snugfit.graph.embedding import GraphEmbedding, store_eigenvectors
+from snugfit.graph.embedding import EXTENSION_PROBES, GraphEmbedding, store_eigenvectors
 from snugfit.graph.export import export_graph
 from snugfit.graph.index import Membership, build_index
 from snugfit.intake import take_in_rows
@@ -23,7 +23,6 @@ from snugfit.model import (
     write_virtual_samples,
 )
 from snugfit.options import ModelOptions
-from snugfit.planning.costs import EXTENSION_PROBES
 from snugfit.planning.plans import Plan
 from snugfit.preparation.reduction import Reduction
 from snugfit.rows import RowBlocks, sample
@@ -62,7 +61,9 @@ class Fitting:
             sketch = Sketch(**engine.once("sketch", lambda: self._sketch(engine, reduced)))
 
         graph = kernel = None
-        graph_rows: Membership | Extension = Extension(EXTENSION_PROBES, plan.execution.wave_blocks)
+        graph_rows: Membership | Extension = Extension(
+            EXTENSION_PROBES, plan.execution.exchanges.wave_blocks
+        )
         solver: dict[str, Any] = {}
         if plan.model.graph_rows:
             graph, members, solver = self._graph_part(reduced)
@@ -108,6 +109,7 @@ class Fitting:
                 engine,
                 index,
                 patches=patches,
+                search_blocks=self.plan.execution.exchanges.search_blocks,
                 block_rows=self.blocks.block_rows,
                 seed=seed,
                 **search,
@@ -119,8 +121,9 @@ class Fitting:
                 count=sizes.components,
                 tolerance=sizes.tolerance,
                 most_passes=sizes.iterations,
-                halo_bytes=self.plan.execution.halo_bytes,
+                halo_bytes=self.plan.execution.exchanges.halo_bytes,
                 deadline=self._deadline_for("eigenpairs"),
+                usual_seconds=self.plan.stages["eigenpairs"].seconds,
                 seed=seed,
             )
             embedding = store_eigenvectors(engine, index, graph.operator, pairs, **search)
@@ -157,7 +160,6 @@ class Fitting:
             kernel = LandmarkKernel(**engine.once("landmarks", lambda: choose_landmarks(engine)))
             if sizes.method != "sock":
                 return vars(nystrom_eigenpairs(engine, rows, kernel, sizes.rank))
-            limits = {"most_steps": sizes.iterations, "tolerance": sizes.tolerance}
             found, report = spgd_svt(
                 engine,
                 rows,
@@ -165,7 +167,8 @@ class Fitting:
                 rank=sizes.rank,
                 deadline=self._deadline_for("kernel"),
                 seed=seed,
-                **limits,
+                most_steps=sizes.iterations,
+                tolerance=sizes.tolerance,
             )
             return vars(found) | report
 

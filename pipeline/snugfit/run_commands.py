@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from snugfit.caller import Caller
 from snugfit.classifier.predictor import write_predictions
 from snugfit.classifier.priors import class_shares
@@ -27,7 +29,7 @@ from snugfit_storage.labels import read_labels
 from snugfit_storage.places import refuse_overlap
 from snugfit_storage.readers import open_input
 from snugfit_storage.rowarray import RowArray, read_metadata, write_group
-from snugfit_storage.run_format import refuse_occupied, work_folder
+from snugfit_storage.run_format import work_folder
 from snugfit_storage.source import Input, Source, TableOptions
 from snugfit_storage.store import Store, open_store
 
@@ -121,6 +123,8 @@ def predict(
     model, fitted = run.model, run.attributes
     with start_job(job_options, caller, ["faiss"] * bool(model.graph)) as job:
         schema = read_metadata(run.store / "model/schema")["attributes"]["schema"]
+        if isinstance(data, np.ndarray) and data.ndim == 1 < fitted["plan"]["data"]["columns"]:
+            data = data[None]
         found = open_input(data, table, like=schema)
         _require_same_columns(found, fitted)
         target = None if out is None else open_store(out)
@@ -139,24 +143,21 @@ def predict(
             target = job.temporary_store(plan.disk, plan.memory, beside=run.store) / "run.zarr"
         with open_workspace(target, "predict", job_options.scratch) as space:
             job.meter.folders = space.folders
-            if not space.has_published():
-                refuse_occupied(target, overwrite)
-                copy_to = (
-                    space.input_copy(found.fingerprint()) if plan.execution.copy_input else None
-                )
-                source = readable(found, job, copy_to)
-                _require_same_columns(source, fitted)
-                identity = fingerprint(
-                    fitted["revision"],
-                    found.fingerprint() if out else "",
-                    plan.execution.block_rows,
-                    plan.execution.wave_blocks,
-                )
-                space.complete(
-                    identity,
-                    job.meter,
-                    lambda earlier: _apply(run, source, plan, job, space, earlier),
-                )
+            space.refuse_occupied(overwrite)
+            copy_to = space.input_copy(found.fingerprint()) if plan.execution.copy_input else None
+            source = readable(found, job, copy_to)
+            _require_same_columns(source, fitted)
+            identity = fingerprint(
+                fitted["revision"],
+                found.fingerprint() if out else "",
+                plan.execution.block_rows,
+                plan.execution.exchanges.wave_blocks,
+            )
+            space.complete(
+                identity,
+                job.meter,
+                lambda earlier: _apply(run, source, plan, job, space, earlier),
+            )
     return target
 
 
@@ -174,7 +175,7 @@ def _apply(
             stage, source, model.reduction, blocks, plan.execution.read_rows, *places
         )
     with engine.stage("virtual samples", plan.stages["virtual samples"].threads) as stage:
-        extension = Extension(plan.model.probes, plan.execution.wave_blocks)
+        extension = Extension(plan.model.probes, plan.execution.exchanges.wave_blocks)
         count = fitted["summary"]["labels"] if fitted["summary"] else 0
         samples = write_virtual_samples(
             stage,

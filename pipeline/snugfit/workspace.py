@@ -25,6 +25,7 @@ from snugfit_storage.run_format import (
     arrays_below,
     finish_publishing,
     publish,
+    refuse_occupied,
     stored_attributes,
     work_folder,
 )
@@ -59,7 +60,7 @@ class Workspace:
         if scratch is not None:
             self.scratch = open_store(scratch) / f"snugfit-{fingerprint(self.folder.location)}"
         self.state: dict[str, Any] = {}
-        self._work = ""
+        self._work, self._overwrite = "", True
 
     @property
     def folders(self) -> list[Store]:
@@ -70,8 +71,13 @@ class Workspace:
         self._remove(f"{self.command}-input-", keep=name)
         return self.scratch / name
 
-    def has_published(self) -> bool:
-        """Whether the last job was killed with only its tidying left to do."""
+    def refuse_occupied(self, overwrite: bool) -> None:
+        """A run that was killed with only its tidying left gives way to the same work alone."""
+        self._overwrite = overwrite
+        if not self._has_published():
+            refuse_occupied(self.run, overwrite)
+
+    def _has_published(self) -> bool:
         revision = (stored_attributes(self.run) or {}).get("revision")
         return revision is not None and revision == self.state.get("attempt")
 
@@ -88,6 +94,10 @@ class Workspace:
         """
         self._work = fingerprint(work, self.scratch.location)
         earlier = self.state["notes"] if self.state.get("work") == self._work else None
+        if self._has_published():
+            if earlier:
+                return
+            refuse_occupied(self.run, self._overwrite)
         try:
             attributes = carry_out(earlier)
         except DamagedError as error:

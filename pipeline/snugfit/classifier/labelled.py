@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def gather_labelled(
     bounds = np.searchsorted(labels.rows, [*(start for start, _ in blocks.spans), blocks.rows])
     pieces = [
         (low + start, labels.rows[low + start : low + stop])
-        for low, high in zip(bounds.tolist(), bounds[1:].tolist(), strict=False)
+        for low, high in pairwise(bounds.tolist())
         for start, stop in spans(high - low, PIECE_ROWS)
     ]
     task = functools.partial(_gather, samples, reduced, store)

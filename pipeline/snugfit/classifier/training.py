@@ -46,7 +46,7 @@ class Beliefs:
     tilt: float  # shrinkage favours classes with many labels, beyond what row weights undo
 
 
-# In pixels, embeddings and text, classes tend to be clusters of similar size. In tables they do not.
+# In pixels, embeddings and text, classes tend to be clusters of similar size. Not so in tables.
 OF_SIGNALS = Beliefs(graph_trust=2.0, evenness=1.5, tilt=0.25)
 OF_TABLES = Beliefs(graph_trust=0.3, evenness=0.7, tilt=0.0)
 

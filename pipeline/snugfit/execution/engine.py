@@ -118,7 +118,7 @@ def _run_task(task: Callable[[Any], Record | None], item: Any, receipts: Store, 
 
 
 def consecutive_groups(sizes: Sequence[int] | np.ndarray, limit: int) -> list[Span]:
-    """Cut a sequence into runs whose sizes sum to at most `limit`. An oversized one stands alone."""
+    """Runs of a sequence whose sizes sum to at most `limit`. An oversized one stands alone."""
     groups, start, filled = [], 0, 0
     for index, size in enumerate(np.asarray(sizes).tolist()):
         if size and filled and filled + size > limit:

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from snugfit.execution.engine import Span, consecutive_groups
 from snugfit_storage.checksums import read_sealed, sealed
@@ -46,11 +48,11 @@ class Exchange:
         self.store.write(str(sender), buffers())
         return {"sent": counts}
 
-    def scatter(self, sender: int, receivers: np.ndarray, **fields: np.ndarray) -> Record:
+    def scatter(self, sender: int, receivers: ArrayLike, **fields: np.ndarray) -> Record:
         """Send each row of the fields to its receiver."""
         pieces = (
             (receiver, self.pack(**{name: values[rows] for name, values in fields.items()}))
-            for receiver, rows in positions_by_key(receivers)
+            for receiver, rows in positions_by_key(np.asarray(receivers))
         )
         return self.send(sender, pieces)
 
@@ -103,4 +105,4 @@ def positions_by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     order = np.argsort(narrow, kind="stable")
     ordered = keys[order]
     cuts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
-    return ((int(ordered[a]), order[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    return ((int(ordered[a]), order[a:b]) for a, b in pairwise(cuts))

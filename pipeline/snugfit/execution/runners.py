@@ -3,6 +3,7 @@
 import functools
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -77,19 +78,21 @@ def run_on_worker(job: Job, slots: int) -> None:
 @functools.cache
 def _worker_slots(slots: int) -> Any:
     """A worker may have more threads than its memory has room for tasks."""
-    import threading
-
-    _controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+    _controller().limit(limits=1, user_api="blas")
     return threading.Semaphore(slots)
 
 
 @contextmanager
 def one_thread_per_task() -> Iterator[None]:
     """Blocks are the unit of parallel work: BLAS's own threads would only compete with them."""
-    with _controller("scipy.linalg" in sys.modules).limit(limits=1):
+    with _controller().limit(limits=1):
         yield
 
 
+def _controller() -> ThreadpoolController:
+    return _controller_with(tuple(name in sys.modules for name in ("scipy.linalg", "faiss")))
+
+
 @functools.cache
-def _controller(_with_scipy: bool) -> ThreadpoolController:
+def _controller_with(_loaded: tuple[bool, ...]) -> ThreadpoolController:
     return ThreadpoolController()  # finding the loaded libraries takes milliseconds

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from snugfit.execution.engine import Engine
+from snugfit.execution.engine import Engine, spans
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.graph.index import NodeIndex
 from snugfit.graph.operator import GraphOperator, save_graph_block
@@ -64,29 +64,29 @@ def build_graph(
     probes: int,
     patches: int,
     block_rows: int,
+    search_blocks: int,
     seed: int,
 ) -> Graph:
-    search = Search.between(engine, index, index.blocks, neighbors + 1, probes)
-    own, blocks = engine.scratch / "own-neighbours", range(index.blocks)
-    asked = engine.map("ask", functools.partial(_search_own_block, search, own), blocks)
-    questions = search.questions.inboxes(asked.stacked("sent"))
-    answered = engine.map("answer", functools.partial(search.answer, block_rows), questions)
-    engine.discard(search.questions.store)
-
     region_nodes = np.diff(index.cell_starts[index.region_starts])
-    patch_starts = np.cumsum(
-        [0, *np.minimum(region_nodes, -(-region_nodes * patches // index.nodes))]
-    )
+    region_patches = np.minimum(region_nodes, -(-region_nodes * patches // index.nodes))
+    patch_starts = np.cumsum([0, *region_patches])
     edges = Edges(engine.scratch / "edges")
     reverse = Exchange(engine.scratch / "reverse-edges", EDGE, index.blocks)
-    link = functools.partial(_link, search, own, patch_starts, edges, reverse, seed)
-    linked = engine.map("link", link, search.answers.inboxes(answered.stacked("sent")))
-    engine.discard(search.answers.store, own)
+    sent = []
+    for first, last in spans(index.blocks, search_blocks):
+        wave = engine.within(f"from-{first}")
+        search = Search.between(wave, index, last - first, neighbors + 1, probes)
+        own = wave.scratch / "own-neighbours"
+        ask = functools.partial(_search_own_block, search, own)
+        asked = wave.map("ask", ask, enumerate(range(first, last)))
+        answers = zip(search.run(wave, asked, block_rows), range(first, last), strict=True)
+        link = functools.partial(_link, search, own, patch_starts, edges, reverse, seed)
+        sent.append(wave.map("link", link, answers).stacked("sent"))
+        wave.discard(search.answers.store, own)
 
-    matrix = engine.scratch / "matrix"
-    size = int(patch_starts[-1])
+    matrix, size = engine.scratch / "matrix", int(patch_starts[-1])
     join = functools.partial(_symmetrise, index.block_nodes, edges, matrix, size, block_rows)
-    joined = engine.map("symmetrise", join, reverse.inboxes(linked.stacked("sent")))
+    joined = engine.map("symmetrise", join, reverse.inboxes(np.vstack(sent)))
     engine.discard(reverse.store)
 
     halos, parts = [], []
@@ -109,14 +109,15 @@ def symmetrising_bytes(block_rows: int, neighbors: int) -> int:
     return block_rows * 3 * neighbors * 64
 
 
-def _search_own_block(search: Search, own: Store, block: int) -> Record:
+def _search_own_block(search: Search, own: Store, item: tuple[int, int]) -> Record:
+    asker, block = item
     points = search.index.array("points", block)[:]
     regions = search.index.region_slices(block)
     cells = np.concatenate([search.choose_cells(points[at], region) for region, at in regions])
     nearest = Nearest(len(points), search.count)
     search.scan(block, lambda start, stop: points[start:stop], points, cells, nearest)
     save_record(own, str(block), {"distances": nearest.distances, "ids": nearest.ids})
-    return search.ask(block, points, cells, nearest.distances.max(axis=1), skip=block)
+    return search.ask(asker, points, cells, nearest.distances.max(axis=1), skip=block)
 
 
 def _link(
@@ -126,9 +127,9 @@ def _link(
     edges: Edges,
     reverse: Exchange,
     seed: int,
-    inbox: Inbox,
+    item: tuple[Inbox, int],
 ) -> Record:
-    index, block = search.index, inbox.block
+    index, (inbox, block) = search.index, item
     nodes = np.arange(*index.node_span(block))
     nearest = Nearest(len(nodes), search.count)
     nearest.offer_found(np.arange(len(nodes)), **load_record(own, str(block)))

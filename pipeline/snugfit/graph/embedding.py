@@ -23,6 +23,7 @@ from snugfit_storage.rowarray import RowArray, write_group
 from snugfit_storage.store import Store
 
 REQUEST = np.dtype([("query", np.int32), ("node", np.int32), ("weight", "f4"), ("is_copy", bool)])
+EXTENSION_PROBES = 4  # where a budget keeps rows of the fit out of the graph
 SAME_POINT = 1e-5  # of the squared distance to the k-th neighbour
 
 
@@ -124,12 +125,8 @@ def extend(
     index = embedding.index
     search = Search.between(engine, index, len(spans), embedding.neighbors, probes)
     asked = engine.map("ask", functools.partial(_ask, search, reduced), enumerate(spans))
-    questions = search.questions.inboxes(asked.stacked("sent"))
-    answered = engine.map("answer", functools.partial(search.answer, batch_rows), questions)
-    engine.discard(search.questions.store)
-
+    answers = zip(search.run(engine, asked, batch_rows), spans, strict=True)
     requests = Exchange(engine.scratch / "requests", REQUEST, index.blocks)
-    answers = zip(search.answers.inboxes(answered.stacked("sent")), spans, strict=True)
     weighed = engine.map("weigh", functools.partial(_weigh, search, requests), answers)
     engine.discard(search.answers.store)
 

@@ -59,7 +59,7 @@ def export_graph(
         ("indices", np.int64, starts),
         ("data", np.float32, starts),
     ):
-        array = RowArray.create(target / name, bounds[-1:], dtype, min(chunk, bounds[-1]), [name])
+        array = RowArray.create(target / name, [bounds[-1]], dtype, min(chunk, bounds[-1]), [name])
         write = functools.partial(_write_entries, parts, name, bounds, starts, array)
         engine.map(f"write-{name}", write, spans(len(array), 2 * array.chunk_rows))
     engine.discard(parts)

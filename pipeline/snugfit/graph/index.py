@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -58,9 +59,7 @@ class NodeIndex:
         """Each region of a block that has nodes, and their places in the block."""
         first, last = self.block_starts[block : block + 2].tolist()
         starts = self.cell_starts[self.region_starts[first : last + 1]]
-        places = [
-            slice(a - starts[0], b - starts[0]) for a, b in zip(starts, starts[1:], strict=False)
-        ]
+        places = [slice(a - starts[0], b - starts[0]) for a, b in pairwise(starts)]
         return [(region, at) for region, at in enumerate(places, first) if at.stop > at.start]
 
     def array(self, name: str, block: int) -> RowArray:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -148,7 +149,7 @@ def _send_halos(layout: Record, halos: Exchange, block: int, values: np.ndarray)
     starts = layout["send_starts"].tolist()
     pieces = (
         (to, values if to == block else values.take(layout["send_rows"][start:stop], axis=0))
-        for to, (start, stop) in enumerate(zip(starts, starts[1:], strict=False))
+        for to, (start, stop) in enumerate(pairwise(starts))
         if stop > start
     )
     halos.send(block, pieces)

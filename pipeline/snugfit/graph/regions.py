@@ -94,7 +94,6 @@ def single_threaded_faiss() -> Any:
     import faiss
 
     faiss.omp_set_num_threads(1)
-    faiss.cvar.distance_compute_blas_query_bs = 512  # 3 MB of scratch, not 18, and no slower
     return faiss
 
 

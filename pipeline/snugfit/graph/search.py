@@ -6,12 +6,13 @@ three steps (ask, answer, collect) serve the graph's own nodes and unseen rows.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from snugfit.execution.engine import Engine
+from snugfit.execution.engine import Engine, Results
 from snugfit.execution.exchange import Exchange, Inbox, Pieces, positions_by_key
 from snugfit.graph.index import NodeIndex
 from snugfit.graph.regions import single_threaded_faiss
@@ -129,7 +130,14 @@ class Search:
 
         return self.questions.send(asker, pieces())
 
-    def answer(self, batch_rows: int, inbox: Inbox) -> Record:
+    def run(self, engine: Engine, asked: Results, batch_rows: int) -> list[Inbox]:
+        """Answer what `ask` has sent. Each asker gets an inbox to `collect` from."""
+        questions = self.questions.inboxes(asked.stacked("sent"))
+        answered = engine.map("answer", functools.partial(self._answer, batch_rows), questions)
+        engine.discard(self.questions.store)
+        return self.answers.inboxes(answered.stacked("sent"))
+
+    def _answer(self, batch_rows: int, inbox: Inbox) -> Record:
         return self.answers.send(inbox.block, self._answers(batch_rows, inbox))
 
     def _answers(self, batch_rows: int, inbox: Inbox) -> Iterator[tuple[int, np.ndarray]]:

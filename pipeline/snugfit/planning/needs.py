@@ -101,7 +101,8 @@ def samples_bytes(
     task += landmarks.landmark_bytes(model.landmarks, dimensions, model.rank)
     if extended:
         searching = (
-            search.search_bytes(rows, dimensions, model.neighbors, model.probed_cells) + 4 * nodes * dimensions
+            search.search_bytes(rows, dimensions, model.neighbors, model.probed_cells)
+            + 4 * nodes * dimensions
         )
         return max(
             task,
@@ -134,18 +135,20 @@ def _read_bytes(work: Workload, copy_input: bool) -> int:
     return work.read_bytes(min(work.rows, max(read_rows(work), work.chunk_rows)))
 
 
-def _used_columns(work: Workload) -> int:
+def used_columns(work: Workload) -> int:
     return min(work.columns, scaling.MOST_SPARSE_COLUMNS) if work.sparse_values else work.columns
 
 
 def _reduction_held(work: Workload, copy_input: bool) -> int:
-    columns = _used_columns(work)
+    columns = used_columns(work)
     directions = columns * work.dimensions if work.dimensions < columns else 0
-    return (4 if work.sparse_values else 8) * directions + 24 * columns + copy_input * LEFT_BY_COPYING
+    return (
+        (4 if work.sparse_values else 8) * directions + 24 * columns + copy_input * LEFT_BY_COPYING
+    )
 
 
 def _sample_need(work: Workload, copy_input: bool) -> Need:
-    columns = _used_columns(work)
+    columns = used_columns(work)
     learning = max(
         scaling.scaling_bytes(work.rows, work.columns, work.sparse_values is not None),
         projection.projection_bytes(columns, work.dimensions) * (work.dimensions < columns),

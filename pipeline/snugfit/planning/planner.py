@@ -6,19 +6,18 @@ Disk and time lower the number of rows that the eigenpairs come from, and then t
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-import psutil
-
 from snugfit.classifier.training import Training
 from snugfit.options import ModelOptions
-from snugfit.planning import costs, needs
+from snugfit.planning import durations, needs
+from snugfit.planning.disk import Footprint
 from snugfit.planning.plans import ExecutionPlan, ModelPlan, Plan, StagePlan, Workload
 from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit.preparation import projection
-from snugfit.solvers.lank import block_width
 from snugfit.units import duration_text, size_text
 from snugfit_storage.errors import BudgetError, SnugfitError
 
@@ -31,8 +30,7 @@ FEWEST_ROWS = 2_000
 MOST_ANCHORS = 1024
 MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
 TIME_MARGIN = 0.85
-# Halos that are deleted before the system writes them out cost no disk traffic.
-CACHED_SHARE = 1 / 24
+TALL_CHUNK_ROWS, TALL_CHUNK_VALUES = 2**17, 2**23
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, exploited
     has_graph = method in ("auto", "lank")
     usual_transfer = "green" if has_graph else "linear"
     model = ModelPlan(method, usual_transfer if options.transfer == "auto" else options.transfer)
-    for_classes = min(2 * work.classes, 512)
+    for_classes = min(work.classes + max(32, work.classes // 4), 512)
     if has_graph:
         k = min(options.neighbors or 10, max(1, rows - 1))
         cell_rows = max(256, math.isqrt(rows) // 16)
@@ -211,7 +209,7 @@ def choose_blocks(
 
 
 def _block_sizes(rows: int, resources: Resources, remote: bool) -> Iterator[int]:
-    """Exchanges cost blocks² requests, so blocks grow with √rows. Larger ones only miss the cache."""
+    """Exchanges cost blocks² requests, so blocks grow with √rows. Larger ones gain nothing."""
     size = max(8192, (128 if remote else 32) * math.isqrt(rows))
     size = min(size, max(2048, rows // (2 * resources.threads * max(1, resources.workers))))
     while size >= 256:
@@ -220,85 +218,48 @@ def _block_sizes(rows: int, resources: Resources, remote: bool) -> Iterator[int]
         size = size * 3 // 4
 
 
+def choose_reading(
+    work: Workload,
+    resources: Resources,
+    needs_at: Callable[[int, bool], dict[str, Need]],
+    pinned: int | None,
+) -> tuple[bool, int, dict[str, Need]] | None:
+    """Whether to copy the input first, and the blocks. It is read in place where that fits."""
+    choices: tuple[bool, ...] = (False, True)
+    if work.settled or work.read_bytes is None:
+        choices = (not work.settled,)
+    elif work.chunk_rows > TALL_CHUNK_ROWS and work.chunk_rows * work.columns > TALL_CHUNK_VALUES:
+        choices = (True, False)  # each block would decode so tall a chunk all over again
+    for copy_input in choices:
+        at = functools.partial(needs_at, copy_input=copy_input)  # type: ignore[call-arg]
+        if found := choose_blocks(work.rows, resources, at, pinned=pinned, remote=work.remote):
+            return copy_input, *found
+    return None
+
+
 def _plan_execution(
     model: ModelPlan, work: Workload, options: ModelOptions, resources: Resources, limits: Limits
 ) -> Plan | None:
-    for copy_input in input_choices(work):
-        found = choose_blocks(
-            work.rows,
-            resources,
-            lambda rows, copy=copy_input: needs.fitting_needs(model, work, options, rows, copy),  # type: ignore[misc]
-            pinned=limits.block_rows,
-            remote=work.remote,
-        )
-        if found:
-            break
-    else:
+    needs_at = functools.partial(needs.fitting_needs, model, work, options)
+    if not (found := choose_reading(work, resources, needs_at, limits.block_rows)):
         return None
-    block_rows, stages = found
-    footprint = costs.Footprint(model, work, options, block_rows, copy_input)
-    halo_bytes, wave_blocks = _exchange_sizes(footprint, resources, limits.disk)
-    execution = ExecutionPlan(
-        block_rows,
-        needs.read_rows(work),
-        copy_input,
-        resources.threads,
-        resources.workers,
-        halo_bytes,
-        wave_blocks,
-    )
+    copy_input, block_rows, stages = found
+    footprint = Footprint(model, work, block_rows, copy_input, options.keep_graph)
+    exchanges = footprint.exchanges(limits.disk, resources.workers)
+    disk = footprint.stages(exchanges)
+
     threads = {name: resources.slots(need) for name, need in stages.items()}
-    disk, seconds = (
-        footprint.stages(halo_bytes, wave_blocks),
-        costs.stage_seconds(model, work, execution, threads),
-    )
-    pace = costs.slowness() if math.isfinite(limits.seconds) else 1
-    return Plan(
-        work.sizes,
-        resources.budget,
-        model,
-        execution,
-        {
-            name: StagePlan(
-                threads[name],
-                resources.projected(need),
-                int(disk[name]),
-                round(pace * seconds[name], 2),
-            )
-            for name, need in stages.items()
-        },
-    )
+    blocks, processes = -(-work.rows // block_rows), max(1, resources.workers)
+    at_once = {name: min(blocks, slots * processes) for name, slots in threads.items()}
+    pace = durations.slowness() if math.isfinite(limits.seconds) else 1
+    seconds = durations.stage_seconds(model, work, at_once)
 
-
-def input_choices(work: Workload) -> tuple[bool, ...]:
-    """Whether to copy the input, in order of preference."""
-    if work.settled:
-        return (False,)
-    if work.read_bytes is None:
-        return (True,)
-    # Each block would decode a very tall chunk all over again.
-    return (
-        (True, False)
-        if work.chunk_rows > 2**17 and work.chunk_rows * work.columns > 2**23
-        else (False, True)
-    )
-
-
-def _exchange_sizes(
-    footprint: costs.Footprint, resources: Resources, disk: float
-) -> tuple[int, int]:
-    """The bytes of one step's halos and the blocks of one wave, from the disk that is left."""
-    model = footprint.model
-    if not model.graph_rows:
-        return 0, 1
-    least = footprint.stages(0, 0)
-    cached = psutil.virtual_memory().total * CACHED_SHARE * max(1, resources.workers // 8)
-    wanted = min(
-        block_width(model.components) * footprint.halo_column,
-        max(cached, 2 * footprint.halo_column),
-    )
-    halo_bytes = max(footprint.halo_column, min(wanted, (disk - least["eigenpairs"]) / 2))
-    if model.graph_rows == footprint.work.rows:
-        return int(halo_bytes), footprint.blocks
-    room = min(disk - least["virtual samples"], max(cached, 1000 * model.graph_rows))
-    return int(halo_bytes), int(max(1, min(footprint.blocks, room // footprint.wave_block)))
+    planned = {
+        name: StagePlan(
+            threads[name], resources.projected(need), disk[name], round(pace * seconds[name], 2)
+        )
+        for name, need in stages.items()
+    }
+    where = resources.threads, resources.workers
+    execution = ExecutionPlan(block_rows, needs.read_rows(work), copy_input, *where, exchanges)
+    return Plan(work.sizes, resources.budget, model, execution, planned)

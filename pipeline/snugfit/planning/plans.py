@@ -67,14 +67,22 @@ class ModelPlan:
 
 
 @dataclass(frozen=True)
+class Exchanges:
+    """How much is in flight at once, which bounds the scratch."""
+
+    halo_bytes: int = 0  # of one step of the graph operator
+    search_blocks: int = 1  # of nodes that look for their neighbours together
+    wave_blocks: int = 1  # of rows that get the graph's values together
+
+
+@dataclass(frozen=True)
 class ExecutionPlan:
     block_rows: int
     read_rows: int
     copy_input: bool
     threads: int
     workers: int
-    halo_bytes: int = 0
-    wave_blocks: int = 1
+    exchanges: Exchanges
 
 
 @dataclass(frozen=True)

@@ -68,17 +68,17 @@ class Resources:
     def slots(self, need: Need) -> int:
         """The tasks that one process can run at once. Zero if the stage does not fit."""
         room = self.driver_room - need.held
-        if self.slack * need.driver + PER_THREAD * self.threads > room:
+        if self.slack * need.driver + PER_THREAD > room:
             return 0
         room = self.worker_room if self.workers else room
         return max(0, min(self.threads, int(room // (self.slack * need.task + PER_THREAD))))
 
     def projected(self, need: Need) -> int:
         """The peak of all that the budget covers."""
-        tasks, driver = self.slack * need.task * self.slots(need), self.slack * need.driver
-        own = self.reserved + WARM_UP + PER_THREAD * self.threads + need.held
+        tasks = (self.slack * need.task + PER_THREAD) * self.slots(need)
+        own, driver = self.reserved + WARM_UP + need.held, self.slack * need.driver + PER_THREAD
         if not self.workers:
-            return min(self.memory, int(own + max(tasks, driver)))
+            return int(own + max(tasks, driver))
         ours = self.measured_worker_room is None
         return int(own + driver + ours * self.workers * (IDLE_WORKER + tasks))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,15 +12,15 @@ from snugfit.classifier.predictor import prediction_bytes
 from snugfit.classifier.training import Training
 from snugfit.model import Model
 from snugfit.options import ModelOptions
-from snugfit.planning import costs, needs
+from snugfit.planning import disk, needs
 from snugfit.planning.planner import (
     Limits,
     choose_blocks,
-    input_choices,
+    choose_reading,
     plan_training,
     refuse_disk,
 )
-from snugfit.planning.plans import ExecutionPlan, ModelPlan, Plan, StagePlan, Workload
+from snugfit.planning.plans import Exchanges, ExecutionPlan, ModelPlan, Plan, StagePlan, Workload
 from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit_storage.rowarray import RowArray
 
@@ -58,7 +57,7 @@ def plan_classify(
 
     block_rows, slots = plan_pass(work.rows, need_at, resources, "classifying", samples.chunk_rows)
     rows = work.rows + samples.chunk_rows
-    refuse_disk(costs.classifying_disk(work, columns, rows) + reweigh * 4 * rows * columns, limits)
+    refuse_disk(disk.classifying_disk(work, columns, rows) + reweigh * 4 * rows * columns, limits)
     return block_rows, slots, training
 
 
@@ -77,22 +76,19 @@ def plan_predict(
         stages = {"virtual samples": Need(task), "classify": Need(classifying)}
         return needs.reading_needs(work, rows, copy_input) | stages
 
-    def attempt(within: Resources) -> tuple[bool, int, dict[str, Need]] | None:
-        for copy_input in input_choices(work):
-            at = functools.partial(needs_at, copy_input=copy_input)
-            if found := choose_blocks(work.rows, within, at, pinned=limits.block_rows):
-                return copy_input, *found
-        return None
-
-    copy_input, block_rows, stages = within_memory(resources, attempt, "predicting")
+    copy_input, block_rows, stages = within_memory(
+        resources,
+        lambda within: choose_reading(work, within, needs_at, limits.block_rows),
+        "predicting",
+    )
     rows = work.rows + min(block_rows, work.rows, 4096)
     per_row = (
-        4 * (work.dimensions + sizes.columns + work.classes + 1) + costs.ID_BYTES * work.has_ids
+        4 * (work.dimensions + sizes.columns + work.classes + 1) + disk.ID_BYTES * work.has_ids
     )
     results = rows * per_row + copy_input * work.staging_disk + 10**5
     wave = 1
     if index:
-        wave = min(block_rows, work.rows) * costs.extension_disk(
+        wave = min(block_rows, work.rows) * disk.extension_disk(
             sizes, work.dimensions, index.blocks, sizes.probes
         )
     refuse_disk(results + wave, limits)
@@ -104,12 +100,11 @@ def plan_predict(
         copy_input,
         resources.threads,
         resources.workers,
-        0,
-        wave_blocks,
+        Exchanges(wave_blocks=wave_blocks),
     )
-    disk = results + wave * wave_blocks
+    most = results + wave * wave_blocks
     planned = {
-        name: StagePlan(resources.slots(need), resources.projected(need), disk)
+        name: StagePlan(resources.slots(need), resources.projected(need), most)
         for name, need in stages.items()
     }
     return Plan(work.sizes, resources.budget, sizes, execution, planned)

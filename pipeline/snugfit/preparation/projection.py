@@ -24,7 +24,7 @@ class Moments:
         cap = 3 * np.quantile(everything, 0.95, method="lower") or everything.max() or 1.0
         self.weights = [(cap / np.maximum(part, cap)).astype(np.float32) for part in lengths]
         self.count = len(everything)
-        self.mean = sum(weights @ piece for weights, piece in self._weighted()) / self.count
+        self.mean = np.asarray(sum(w @ piece for w, piece in self._weighted())) / self.count
         self.variance = np.mean(np.minimum(everything, cap) ** 2) - self.mean @ self.mean
 
     def covariance_times(self, basis: np.ndarray) -> np.ndarray:

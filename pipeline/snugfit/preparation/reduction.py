@@ -123,14 +123,15 @@ def _reduce_block(
     source: Source, reduction: Reduction, read_rows: int, target: RowArray, span: Span
 ) -> None:
     reduced = np.empty((span[1] - span[0], reduction.dimensions), np.float32)
+    is_sparse = isinstance(reduction.scaling, SparseScaling)
     for first, batch in source.batches(*span, read_rows):
-        stays_sparse = isinstance(reduction.scaling, SparseScaling) and hasattr(batch, "nnz")
-        width = batch.nnz // batch.shape[0] if stays_sparse else batch.shape[1]
+        stays_sparse = is_sparse and not isinstance(batch, np.ndarray)
+        width = batch.size // batch.shape[0] if stays_sparse else batch.shape[1]
         for tile in tiles(batch.shape[0], 2 * (width + reduction.dimensions)):
             rows, start = batch[tile], first + tile.start
             values = reduction(rows)
             # Looking at the few reduced values is cheaper, and NaN and infinity both show there.
-            if isinstance(reduction.scaling, SparseScaling) or not np.isfinite(values).all():
+            if is_sparse or not np.isfinite(values).all():
                 refuse_non_finite(source, start, rows)
                 np.nan_to_num(values, copy=False, nan=LARGEST)
             place = reduced[start - span[0] :][: len(values)]

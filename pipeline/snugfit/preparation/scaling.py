@@ -88,7 +88,9 @@ def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[Dense
     values -= centre
 
     mixed = has_mixed_units(inner)
-    scaled_by = functools.partial(DenseScaling, cosine, mixed or bool(_two_valued(inner).all()), centre)
+    scaled_by = functools.partial(
+        DenseScaling, cosine, mixed or bool(_two_valued(inner).all()), centre
+    )
     if scale == "standard":
         spread = _standard_deviations(sample, centre, cosine)
         return scaled_by(NONE, 1 / np.where(spread > 0, spread, 1)), 1.0
@@ -99,7 +101,7 @@ def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[Dense
         gain = np.where(flags, FLAG_GAP / np.arcsinh(1), 1 / np.where(flags, 1, spread))
         return scaled_by(knee, gain), 1.0
     # A power of two changes no digits, and brings any unit into single precision's range.
-    unit = 2.0 ** np.round(np.log2(_typical_size(np.abs(values).max(axis=1))))
+    unit = 2.0 ** round(np.log2(_typical_size(np.abs(values).max(axis=1))))
     return scaled_by(NONE, np.full(len(centre), 1 / unit)), unit
 
 
@@ -147,7 +149,7 @@ def _standard_deviations(sample: Sample, centre: np.ndarray, cosine: bool) -> np
 def learn_sparse_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[SparseScaling, float]:
     counts, first, second = np.zeros((3, sample.columns))
     sizes = []
-    for piece in sample:
+    for piece in map(as_csr, sample):
         counts += np.bincount(piece.indices, piece.data != 0, sample.columns)
         first += np.bincount(piece.indices, piece.data, sample.columns)
         second += np.bincount(piece.indices, piece.data**2, sample.columns)
@@ -169,4 +171,4 @@ def _statistic_rows(columns: int) -> int:
 
 
 def scaling_bytes(rows: int, columns: int, is_sparse: bool) -> int:
-    return 56 * columns if is_sparse else 4 * 8 * columns * min(rows, _statistic_rows(columns))
+    return 56 * columns if is_sparse else 3 * 8 * columns * min(rows, _statistic_rows(columns))

@@ -1,5 +1,6 @@
 """Lank (Zhou, Ng, She and Jiang, 2009): block Lanczos on the k-NN graph, from a coarse start."""
 
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +9,13 @@ from scipy import sparse
 from snugfit.graph.affinity import Edges, Graph
 from snugfit.graph.operator import GraphOperator
 from snugfit.kernels import leading_eigenpairs
-from snugfit.solvers.lanczos import Eigenpairs, block_lanczos
+from snugfit.solvers.lanczos import FIRST_DEGREE, Eigenpairs, block_lanczos
 from snugfit_storage.records import Record
 
 MOST_PATCHES = 2**13
 COARSE_TOLERANCE = 0.15
 COARSE_PASSES = 300
+FEWEST_PASSES = 5  # however late it is
 DENSE_WIDTHS = 8  # a coarse graph up to this many times the block width is solved densely
 SMOOTHING_CUT = 0.89  # above this, a first filter would leave the seams between patches
 
@@ -67,12 +69,17 @@ def graph_eigenpairs(
     most_passes: int,
     halo_bytes: int,
     deadline: float,
+    usual_seconds: float,
     seed: int,
 ) -> Eigenpairs:
-    """The leading pairs, with vectors as f = D^-½u."""
+    """The leading pairs, with vectors as f = D^-½u. One cycle takes `usual_seconds`."""
     operator, width = graph.operator, block_width(count)
-    slab = {"columns": operator.slab_within(halo_bytes, width)}
-    coarse = operator.decide("coarse", lambda: _solve_coarse(graph.coarse, width, seed) | slab)
+    affordable = (FIRST_DEGREE + 1) * (deadline - time.monotonic()) / max(usual_seconds, 0.01)
+    limits = {
+        "columns": operator.slab_within(halo_bytes, width),
+        "passes": int(min(most_passes, max(FEWEST_PASSES, affordable))),
+    }
+    coarse = operator.decide("coarse", lambda: _solve_coarse(graph.coarse, width, seed) | limits)
     # Steps at the seams between patches make the coarse graph overstate 1 - λ.
     overstated = (operator.size / len(coarse["vectors"])) ** 0.25
     return block_lanczos(
@@ -81,7 +88,7 @@ def graph_eigenpairs(
         count=min(count, len(coarse["values"])),
         cut=min(SMOOTHING_CUT, 1 - (1 - coarse["values"][-1]) / overstated),
         tolerance=tolerance,
-        most_passes=most_passes,
+        most_passes=int(coarse["passes"]),
         deadline=deadline,
     )
 

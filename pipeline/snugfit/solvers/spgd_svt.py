@@ -157,7 +157,7 @@ def spgd_bytes(block_rows: int, dimensions: int, landmarks: int, rank: int) -> t
 
 
 def _threshold(kernel: LandmarkKernel, rank: int) -> float:
-    """λ: a small part of the first eigenvalue that the rank has no room for, among the landmarks."""
+    """λ: a tenth of the landmarks' first eigenvalue that the rank has no room for."""
     affinity = gaussian(DistancesTo(kernel.landmarks)(kernel.landmarks), kernel.width)
     scales = inverse_root_degrees(affinity.sum(axis=1))
     values, _ = leading_eigenpairs(affinity * np.outer(scales, scales), rank + 1)

@@ -1,0 +1,29 @@
+# Each target sets up .venv by itself. Only Python 3.11 or later and make are needed.
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: demo test lint
+
+demo: .venv/has-snugfit
+	$(BIN)/snugfit demo
+
+test: lint
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/has-snugfit: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# uv resolves and installs the many test dependencies in seconds.
+.venv/has-dev: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable ".[dev]"
+	touch $@
