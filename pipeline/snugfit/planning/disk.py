@@ -18,7 +18,7 @@ MEMBERSHIP_BYTES = 48  # for each node: which rows it stands for
 EDGE_BYTES = 52  # an edge as found, and twice in the symmetric matrix
 TALL_MATRICES = 6  # that a Lanczos cycle holds at once
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
-CACHED_SHARE = 1 / 24
+CACHED_SHARE = 1 / 11
 
 
 @dataclass(frozen=True)

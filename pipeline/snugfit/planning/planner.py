@@ -73,7 +73,7 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, exploited
     if has_graph:
         k = min(options.neighbors or 10, max(1, rows - 1))
         cell_rows = max(256, math.isqrt(rows) // 16)
-        probes = max(12 if rows < 250_000 else 10, k // 8)
+        probes = max(10, k // 8)
         model = replace(
             model,
             graph_rows=rows,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from snugfit.kernels import gram, leading_eigenpairs, squared_norms, tiles, whitening
+from snugfit.preparation.sampling import as_dense
 from snugfit_storage.source import Rows
 
 FEWEST, MOST = 50, 128  # directions that `auto` keeps
@@ -12,25 +13,36 @@ UNREDUCED = 64  # columns up to which `auto` does not project
 EXPLAINED = 0.8
 SPARE = 16
 POWER_STEPS = 3
+NARROW = 1024  # columns up to which the covariance is formed
 
 
 class Moments:
     """The mean and covariance of scaled rows, in which no row weighs much more than the others."""
 
-    def __init__(self, pieces: Callable[[], Iterator[Rows]]) -> None:
+    def __init__(self, pieces: Callable[[], Iterator[Rows]], columns: int) -> None:
         self.pieces = pieces
         lengths = [np.sqrt(_squared_lengths(piece)) for piece in pieces()]
         everything = np.concatenate(lengths)
         cap = 3 * np.quantile(everything, 0.95, method="lower") or everything.max() or 1.0
         self.weights = [(cap / np.maximum(part, cap)).astype(np.float32) for part in lengths]
         self.count = len(everything)
-        self.mean = np.asarray(sum(w @ piece for w, piece in self._weighted())) / self.count
+        self.mean, self._products = np.zeros(columns, np.float32), None
+        if columns <= NARROW:  # one pass here then stands for all those of the iteration
+            self._products = np.zeros((columns, columns), np.float32)
+        for weights, piece in self._weighted():
+            self.mean += weights @ piece / self.count
+            if self._products is not None:
+                weighted = as_dense(piece) * weights[:, None]
+                self._products += weighted.T @ weighted
         self.variance = np.mean(np.minimum(everything, cap) ** 2) - self.mean @ self.mean
 
     def covariance_times(self, basis: np.ndarray) -> np.ndarray:
         product = np.outer(-self.count * self.mean, self.mean @ basis)
-        for weights, piece in self._weighted():
-            product += piece.T @ (weights[:, None] ** 2 * (piece @ basis))
+        if self._products is not None:
+            product += self._products @ basis
+        else:
+            for weights, piece in self._weighted():
+                product += piece.T @ (weights[:, None] ** 2 * (piece @ basis))
         product /= self.count
         return product
 
@@ -59,14 +71,15 @@ def spanning_directions(moments: Moments) -> np.ndarray:
     basis = np.empty((len(moments.mean), moments.count), np.float32)
     filled = 0
     for piece in moments.pieces():
-        rows = piece if isinstance(piece, np.ndarray) else piece.toarray()
+        rows = as_dense(piece)
         basis[:, filled : filled + len(rows)] = rows.T
         filled += len(rows)
     return _orthonormal(basis)
 
 
 def projection_bytes(columns: int, directions: int) -> int:
-    return 3 * 4 * columns * (directions + SPARE) + 4 * 8 * (directions + SPARE) ** 2
+    covariance = 8 * columns**2 * (columns <= NARROW)
+    return covariance + 3 * 4 * columns * (directions + SPARE) + 4 * 8 * (directions + SPARE) ** 2
 
 
 def _orthonormal(basis: np.ndarray) -> np.ndarray:

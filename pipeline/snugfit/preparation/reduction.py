@@ -11,7 +11,7 @@ import numpy as np
 from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import tile_bytes, tiles, unit_rows
 from snugfit.preparation import projection
-from snugfit.preparation.sampling import Sample, refuse_non_finite
+from snugfit.preparation.sampling import Sample, as_dense, refuse_non_finite
 from snugfit.preparation.scaling import (
     DenseScaling,
     Scaling,
@@ -53,10 +53,7 @@ class Reduction:
         """
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = self.scaling(rows)
-            if self.directions.size:
-                reduced = scaled @ self.directions
-            else:
-                reduced = scaled if isinstance(scaled, np.ndarray) else scaled.toarray()
+            reduced = scaled @ self.directions if self.directions.size else as_dense(scaled)
             if self.renormalise:
                 return unit_rows(np.where(reduced.any(axis=1)[:, None], reduced - self.offset, 0))
             return reduced - self.offset
@@ -89,8 +86,8 @@ def learn_reduction(
             np.clip(values, -LARGEST, LARGEST, out=values)
             yield scaled
 
-    moments = projection.Moments(pieces)
-    columns = len(moments.mean)
+    columns = len(scaling.gain)
+    moments = projection.Moments(pieces, columns)
     if reduce == "span":
         directions = projection.spanning_directions(moments)
     elif reduce == "none" or columns <= (projection.UNREDUCED if reduce == "auto" else int(reduce)):
