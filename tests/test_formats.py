@@ -111,3 +111,10 @@ def test_a_table_with_categories_and_gaps_is_predicted_by_column_name(tmp_path):
     assert list(found["label"][1:]) == list(truth[1:])
     with pytest.raises(SnugfitError, match="colour"):
         run.predict(table[["id", "size"]])
+
+
+def test_a_column_that_is_given_as_the_labels_is_no_feature(tmp_path, expected):
+    table = FRAME.assign(digit=LABELS)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    for data, labels in ((table, table["digit"]), (tmp_path / "t.csv", tmp_path / "t.csv/digit")):
+        np.testing.assert_array_equal(fit(data, labels).probability[:], expected.probability[:])

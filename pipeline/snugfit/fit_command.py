@@ -22,7 +22,7 @@ from snugfit.summaries import as_text, plan_sections
 from snugfit.workspace import Workspace, fingerprint, open_workspace, refuse_overlaps
 from snugfit_storage.errors import BudgetError, SnugfitError
 from snugfit_storage.labels import Labels, read_labels
-from snugfit_storage.readers import open_input
+from snugfit_storage.readers import open_input, without_label_column
 from snugfit_storage.records import Record
 from snugfit_storage.rowarray import write_group
 from snugfit_storage.run_format import work_folder
@@ -100,7 +100,9 @@ def _first_look(
     request: FitRequest, job: Job, run: Store | None
 ) -> tuple[Input, Labels | None, Plan]:
     """All that can be refused before anything is written."""
-    found = open_input(request.data, request.table)
+    found = open_input(
+        request.data, without_label_column(request.data, request.labels, request.table)
+    )
     scratch = open_store(job.options.scratch) if job.options.scratch else None
     folder = work_folder(run) if run else None
     labels = request.read_labels(found) if isinstance(found, Source) else None

@@ -103,6 +103,7 @@ class Job:
                 resources.workers, resources.threads, resources.worker_limit
             )
             self._client = self._stack.enter_context(started)
+            self.meter.workers = list(self._client.run(os.getpid).values())
             found = cluster.inspect_workers(self._client, self._modules, snugfit.__version__)
             self._runner = ClusterRunner(self._client, found.threads)
         if self._runner is None:

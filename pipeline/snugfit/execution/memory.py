@@ -16,8 +16,8 @@ MMAP_THRESHOLD = 32 * 2**20
 TRIM_THRESHOLD = 64 * 2**20
 
 
-def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
+def resident_bytes(process: int | None = None) -> int:
+    return psutil.Process(process).memory_info().rss
 
 
 def available_bytes() -> int:

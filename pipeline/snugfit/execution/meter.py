@@ -4,8 +4,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import psutil
 
 from snugfit.execution.memory import release_freed_memory, resident_bytes
 from snugfit_storage.store import LocalStore, Store
@@ -20,6 +22,7 @@ class Meter:
         self.quiet, self.baseline, self.started = quiet, baseline, started
         self.stages: dict[str, dict[str, float]] = {}
         self.folders: Sequence[Store] = ()
+        self.workers: Sequence[int] = ()  # process ids of a cluster that the budget covers
         self._now = {"seconds": 0.0, "memory": 0, "disk": 0}
         self._bar: Any = None
         self._next_disk_check = 0.0
@@ -77,7 +80,11 @@ class Meter:
 
     def _watch_memory(self, ended: threading.Event) -> None:
         while True:
-            self._now["memory"] = max(self._now["memory"], resident_bytes() - self.baseline)
+            used = resident_bytes() - self.baseline
+            for worker in self.workers:
+                with suppress(psutil.Error):
+                    used += resident_bytes(worker)
+            self._now["memory"] = max(self._now["memory"], used)
             if ended.wait(SAMPLE_SECONDS):
                 return
 

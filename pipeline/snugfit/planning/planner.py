@@ -125,31 +125,34 @@ def plan_fit(
     if resolved:
         return within_memory(resources, lambda within: fitting(resolved, within), "resuming")
 
-    def kept(plan: Plan | None) -> bool:
-        return bool(
-            plan and plan.disk <= limits.disk and plan.seconds <= TIME_MARGIN * limits.seconds
-        )
-
     hint = " Or use --method nysck, which is linear in the rows." * (options.method == "exact")
-    within_memory(resources, lambda r: chosen(LOWERINGS[-1], work.rows, r), "this fit", hint)
     fewest = work.rows if options.method == "exact" else min(work.rows, FEWEST_ROWS)
+    whole = within_memory(
+        resources, lambda r: chosen(LOWERINGS[-1], work.rows, r), "this fit", hint
+    )
+    least = chosen(LOWERINGS[-1], fewest) or whole
+    refuse_disk(min(least.disk, whole.disk), limits)
+    _refuse_time(least.seconds, limits)
+    # Much of the time goes on passes that every plan needs, so a little more buys a lot.
+    seconds = max(TIME_MARGIN * limits.seconds, 1.1 * least.seconds)
+
     for floor in (max(fewest, min(FAIR_ROWS, work.rows // 2)), fewest):
         for lowering in LOWERINGS:
             exploited = work.rows
-            while chosen(lowering, work.rows) and exploited >= floor:
-                if kept(plan := chosen(lowering, exploited)) and plan:
+            while exploited >= floor and (plan := chosen(lowering, exploited)):
+                if plan.disk <= limits.disk and plan.seconds <= seconds:
                     return plan
                 exploited = int(exploited * 0.8)
+    return min(least, whole, key=lambda plan: plan.disk)
 
-    least = chosen(LOWERINGS[-1], fewest)
-    assert least is not None
-    refuse_disk(least.disk, limits)
-    if least.seconds > 2 * limits.seconds + 2:
+
+def _refuse_time(needed: float, limits: Limits) -> None:
+    """Only what is far out of reach, since the need is an estimate."""
+    if needed > 2 * limits.seconds + 2:
         raise BudgetError(
-            f"The time budget is too small to give every row its result, which takes about "
-            f"{duration_text(least.seconds)}. Pass --time {math.ceil(least.seconds + 2)}s or more."
+            "The time budget is too small to give every row its result, which takes about "
+            f"{duration_text(needed)}. Pass --time {math.ceil(needed + 2)}s or more."
         )
-    return least
 
 
 def refuse_disk(needed: int, limits: Limits) -> None:

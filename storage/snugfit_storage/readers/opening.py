@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,25 @@ def open_input(data: Any, table: TableOptions = NO_OPTIONS, *, like: Schema | No
     if (frame := table_of_object(data)) is not None:
         return TableInput(frame, table, like)
     return matrix_of_object(data, table).matched(like)
+
+
+def without_label_column(data: Any, labels: Any, table: TableOptions) -> TableOptions:
+    """Where the labels are one of the table's own columns, that column is no feature."""
+    names = []
+    if isinstance(data, str | os.PathLike) and isinstance(labels, str | os.PathLike):
+        own, other = locate(data), locate(labels)
+        if (
+            own
+            and other
+            and own.location == other.location
+            and not root_node(own.location, own.kind)
+        ):
+            names = other.member
+    elif isinstance(name := getattr(labels, "name", None), str):
+        names = [name] * (name in getattr(data, "columns", ()))
+    if table.columns or not names:
+        return table
+    return replace(table, ignore_columns=[*table.ignore_columns, *names])
 
 
 def _open_stored(stored: Stored, options: TableOptions, like: Schema | None) -> Input:
