@@ -13,7 +13,7 @@ from snugfit.fitting import Fitting
 from snugfit.intake import describe_input, readable, settled
 from snugfit.job import Job, modules_for, start_job
 from snugfit.options import JobOptions, ModelOptions
-from snugfit.planning.planner import plan_fit, plan_training, reduction_mode
+from snugfit.planning.planner import plan_fit, plan_training, reduction_mode, refuse_disk
 from snugfit.planning.plans import Exchanges, ModelPlan, Plan, Workload
 from snugfit.preparation.reduction import Reduction, learn_reduction
 from snugfit.preparation.sampling import draw_sample, sample_rows, sparse_values_per_row
@@ -71,10 +71,10 @@ def fit(
     run = None if out is None else open_store(out)
     with start_job(job_options, caller, modules_for(request.options.method)) as job:
         found, labels, first = _first_look(request, job, run)
-        if run is not None:
-            refuse_overlaps(run, job_options.scratch, found, request.labels)
         if run is None:
             run = job.temporary_store(first.disk, first.memory) / "run.zarr"
+        else:
+            refuse_overlaps(run, job_options.scratch, found, request.labels)
         with open_workspace(run, "fit", job_options.scratch) as space:
             job.meter.folders = space.folders
             space.refuse_occupied(overwrite)
@@ -172,8 +172,10 @@ class _Fit:
                 limits,
                 ModelPlan(**earlier["model"]),
             )
+            if limits.disk_is_given:
+                refuse_disk(earlier["disk"], limits)
         except BudgetError:
-            self.job.meter.say("The finished blocks are too large for this budget: starting again.")
+            self.job.meter.say("The earlier attempt is too large for this budget: starting again.")
             return None
         self.job.meter.say("Resuming from the finished blocks.")
         exchanges = Exchanges(**execution["exchanges"])

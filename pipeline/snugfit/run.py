@@ -109,7 +109,7 @@ class Run:
         `classifier` and `class_prior` may be changed here, and stay changed.
         """
         caller = Caller.now()
-        from snugfit.run_commands import relabel
+        from snugfit.classify_command import relabel
 
         given = {name: options.pop(name, None) for name in ("classifier", "class_prior")}
         checked = take_options(ModelOptions, dict(given))
@@ -129,7 +129,7 @@ class Run:
     ) -> Run:
         """Virtual samples and predictions for unseen rows, as a run that holds no model."""
         caller = Caller.now()
-        from snugfit.run_commands import predict
+        from snugfit.predict_command import predict
 
         table = take_options(TableOptions, options)
         return Run(predict(self, data, out, overwrite, table, _job_options(options), caller))

@@ -11,12 +11,12 @@ import numpy as np
 
 from snugfit.classifier import ridge, svm
 from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax
+from snugfit.classifier.estimate import summarise
 from snugfit.classifier.features import Features
 from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled, likely_shares
 from snugfit.classifier.predictor import Predictor, write_predictions
 from snugfit.classifier.priors import class_shares
 from snugfit.classifier.ridge import Expert, Fit, HeldOut
-from snugfit.classifier.scores import accuracy_with_interval, class_counts, class_table
 from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes
 from snugfit.model import Model
@@ -116,7 +116,7 @@ def classify(
     save_group(target / "model/labels", given)
     worst = np.argsort(belief, kind="stable")[:LISTED_SUSPECTS]
     suspects = labels.rows[worst[belief[worst] < SUSPECT_BELIEF / len(counts)]].tolist()
-    return _summary(labels, counts, prior, learnt, found, blocks.rows) | {"suspects": suspects}
+    return summarise(labels, counts, prior, learnt, found, blocks.rows) | {"suspects": suspects}
 
 
 def _train(
@@ -232,39 +232,3 @@ def _sampled_logits(
     steps = (drawn(step, share, seed) for step in chunk_spans(span, samples))
     logits = [predictor.logits(samples.take(rows), reduced.take(rows))[0] for rows in steps]
     return {"logits": np.concatenate(logits)}
-
-
-def _summary(
-    labels: Labels,
-    counts: np.ndarray,
-    prior: np.ndarray | None,
-    learnt: Record,
-    found: Record,
-    rows: int,
-) -> dict[str, Any]:
-    truth, predicted = labels.codes[learnt["positions"]], learnt["logits"].argmax(axis=1)
-    weights = learnt["represents"] * (1 if prior is None else (prior / counts)[truth])
-    table = class_table(labels.classes, class_counts(truth, predicted, len(counts), weights))
-    for entry, count, total in zip(
-        table, counts.tolist(), found["predicted"].tolist(), strict=True
-    ):
-        entry |= {"labels": count, "predicted_share": total / rows}
-    # Where most classes have a single label, the others say little about the whole.
-    known = 2 * np.count_nonzero(np.bincount(truth)) > len(counts)
-
-    def accuracy(guesses: np.ndarray) -> dict[str, float] | None:
-        if not known:
-            return None
-        size = weights.sum() ** 2 / (weights @ weights)  # what rows of unequal weight amount to
-        return accuracy_with_interval(np.average(guesses == truth, weights=weights), size)
-
-    return {
-        "labels": len(labels.rows),
-        "accuracy": accuracy(predicted),
-        "labels_alone": accuracy(learnt["alone"]),
-        "per_class": table,
-        "unreached_share": int(found["unreached"]) / rows,
-        "experts": dict(
-            zip(learnt["expert_names"].tolist(), learnt["expert_weights"].tolist(), strict=True)
-        ),
-    }

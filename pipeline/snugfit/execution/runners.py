@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -53,10 +54,15 @@ class ClusterRunner:
 
         waiting, running = iter(jobs), as_completed(loop=self.client.loop)
 
+        def snugfit_task(packed: bytes) -> None:
+            pickle.loads(packed)()
+
         def submit(count: int) -> None:
             for job in itertools.islice(waiting, count):
-                # Not pure: equal calls differ once the store has changed.
-                running.add(self.client.submit(run_on_worker, job, slots, pure=False))
+                # As bytes, so that the scheduler need not import snugfit. Not pure: equal calls
+                # differ once the store has changed.
+                packed = pickle.dumps(functools.partial(run_on_worker, job, slots))
+                running.add(self.client.submit(snugfit_task, packed, pure=False))
 
         # A short queue keeps the scheduler from holding every task's arguments at once.
         submit(2 * sum(self.threads.values()))

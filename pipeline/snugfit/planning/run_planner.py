@@ -25,6 +25,7 @@ from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit_storage.rowarray import RowArray
 
 WAVE_BYTES = 10**9
+FEW_ROWS = 32
 
 
 def plan_pass(
@@ -64,6 +65,8 @@ def plan_classify(
 def plan_predict(
     work: Workload, model: Model, sizes: ModelPlan, resources: Resources, limits: Limits
 ) -> Plan:
+    if work.rows < FEW_ROWS:
+        resources = replace(resources, threads=1)  # handing tasks over would outlast them
     index = model.graph.index if model.graph else None
     nodes = int(np.diff(index.block_nodes).max()) if index else 0
     if index:

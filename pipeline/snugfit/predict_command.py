@@ -1,4 +1,4 @@
-"""Work on a finished run: new labels, and unseen rows."""
+"""Unseen rows through the model of a finished run."""
 
 from __future__ import annotations
 
@@ -9,105 +9,28 @@ import numpy as np
 
 from snugfit.caller import Caller
 from snugfit.classifier.predictor import write_predictions
-from snugfit.classifier.priors import class_shares
-from snugfit.classifier.training import classify
 from snugfit.intake import describe_input, readable, take_in_rows
-from snugfit.job import KERNEL_MODULES, Job, start_job
+from snugfit.job import Job, start_job
 from snugfit.model import (
     Extension,
-    reweigh_virtual_samples,
     write_eigenvalues,
     write_virtual_samples,
 )
-from snugfit.options import JobOptions, ModelOptions
-from snugfit.planning.plans import ModelPlan, Plan, Workload
-from snugfit.planning.run_planner import plan_classify, plan_predict
+from snugfit.options import JobOptions
+from snugfit.planning.plans import ModelPlan, Plan
+from snugfit.planning.run_planner import plan_predict
 from snugfit.rows import RowBlocks
 from snugfit.workspace import Workspace, fingerprint, open_workspace, refuse_overlaps
 from snugfit_storage.errors import SnugfitError
-from snugfit_storage.labels import read_labels
 from snugfit_storage.places import refuse_overlap
 from snugfit_storage.readers import open_input
-from snugfit_storage.rowarray import RowArray, read_metadata, write_group
+from snugfit_storage.rowarray import read_metadata, write_group
 from snugfit_storage.run_format import work_folder
 from snugfit_storage.source import Input, Source, TableOptions
 from snugfit_storage.store import Store, open_store
 
 if TYPE_CHECKING:
     from snugfit.run import Run
-
-LABEL_MEMBERS = ("prediction", "probability", "model/classifier", "model/labels")
-
-
-def relabel(
-    run: Run,
-    given: Any,
-    *,
-    replace_labels: bool,
-    unlabeled: Any,
-    changes: dict[str, Any],
-    job_options: JobOptions,
-    caller: Caller,
-) -> None:
-    """`changes` are new values for the classifier's options."""
-    run.require_model("classify")
-    with (
-        start_job(job_options, caller, KERNEL_MODULES) as job,
-        open_workspace(run.store, "classify", job_options.scratch) as space,
-    ):
-        # Read under the lock, or two jobs could each lose the other's labels.
-        attributes, model, held = run.attributes, run.model, run.labels
-        kept = None if replace_labels else held
-        labels = read_labels(
-            given,
-            rows=len(run),
-            ids=run.ids,
-            unlabeled=unlabeled,
-            known_classes=kept.classes if kept else (),
-        )
-        labels = kept.merged(labels) if kept else labels
-        labels.require_two_classes()
-        options = ModelOptions(**attributes["options"] | changes)
-        class_shares(options.class_prior, labels.classes)
-        samples, reduced = run.virtual_samples, RowArray.open(run.store / "model/reduced")
-        factors = model.weights(len(labels)) / model.weights(len(held) if held else 0)
-        reweigh = bool((factors != 1).any())
-        job.measure_again()
-        job.meter.folders = space.folders
-        work = Workload(len(run), 0, reduced.shape[1], len(labels), len(labels.classes))
-        block_rows, slots, training = plan_classify(
-            work, samples, reweigh, options, job.resources, job.limits(*space.folders)
-        )
-        blocks = RowBlocks(len(run), block_rows)
-
-        def carry_out(earlier: dict[str, Any] | None) -> dict[str, Any]:
-            attempt = space.begin(earlier)
-            space.note({"block_rows": block_rows})
-            engine = job.engine(attempt.scratch, [space.folder], resumed=attempt.resumed)
-            with engine.stage("classify", slots) as engine:
-                current = samples
-                if reweigh:
-                    place = attempt.staged / "virtual_samples"
-                    current = reweigh_virtual_samples(engine, samples, blocks, place, factors)
-                summary = classify(
-                    engine, model, labels, current, reduced, blocks, attempt.staged, training
-                )
-                write_group(attempt.staged)
-                write_group(attempt.staged / "model")
-                space.verify(engine)
-            news = {
-                "classes": labels.classes,
-                "summary": summary,
-                "classify_cost": job.meter.cost(),
-            }
-            return attributes | news | {"options": attributes["options"] | changes}
-
-        identity = fingerprint(
-            attributes["revision"], options, labels.rows, labels.codes, labels.classes, block_rows
-        )
-        space.complete(
-            identity, job.meter, carry_out, [*LABEL_MEMBERS, *["virtual_samples"] * reweigh]
-        )
 
 
 def predict(
