@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from cases import SCALABLE, accuracy, agreement, blobs, digits, few_labels, fit
 
@@ -125,3 +126,23 @@ def test_the_input_is_never_written_to():
     frozen = VALUES.astype(np.float32)
     frozen.flags.writeable = False
     assert agreement(fit(frozen, LABELS), clean("auto")) == 1
+
+
+def test_heavy_tails_are_drawn_in():
+    values = np.random.default_rng(0).standard_cauchy((3000, 10))
+    truth = (values[:, 0] + values[:, 1] > 0).astype(int)
+    assert accuracy(fit(values, few_labels(truth, 200)), truth) > 0.87
+
+
+def test_a_single_pass_is_allowed():
+    assert accuracy(fit(VALUES, LABELS, iterations=1), TRUTH) > 0.85
+
+
+def test_measurements_still_count_beside_thousands_of_one_hot_columns():
+    values, truth = blobs([1000, 1000], dimensions=3, spread=4)
+    codes = np.random.default_rng(0).integers(500, size=(2000, 6)) + 500 * np.arange(6)
+    flags = sparse.csr_array((np.ones(codes.size), codes.ravel(), 6 * np.arange(2001)))
+    table = sparse.hstack([flags, sparse.csr_array(values * [1e-3, 1, 1e3] + 1e4)], format="csr")
+    run = fit(table, few_labels(truth, 40))
+    assert accuracy(run, truth) > 0.97
+    assert agreement(run.predict(table), run) > 0.99

@@ -157,6 +157,7 @@ def test_the_commands_on_a_run_keep_their_smallest_budgets(large, tmp_path):
         ["predict", run, large[0], "--out", tmp_path / "new.zarr"],
         ["evaluate", run, "--labels", truth],
         ["suggest", run],
+        *(["export", run, tmp_path / f"out.{ending}"] for ending in ("csv", "parquet", "h5")),
         ["classify", run, "--labels", truth],
     ):
         smallest = smallest_memory(*arguments)

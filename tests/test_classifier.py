@@ -140,3 +140,9 @@ def test_evaluate_agrees_with_scikit_learn_on_the_rows_not_given():
         precision_score(truth[unseen], predicted)
     )
     assert scores["per_class"][1]["recall"] == pytest.approx(recall_score(truth[unseen], predicted))
+
+
+def test_dense_labels_narrow_the_kernel():
+    values = np.random.default_rng(0).random((3000, 2))
+    squares = (values * 6).astype(int).sum(axis=1) % 2
+    assert fit(values, few_labels(squares, 1500)).evaluate(squares)["accuracy"] > 0.91

@@ -118,3 +118,11 @@ def test_a_column_that_is_given_as_the_labels_is_no_feature(tmp_path, expected):
     table.to_csv(tmp_path / "t.csv", index=False)
     for data, labels in ((table, table["digit"]), (tmp_path / "t.csv", tmp_path / "t.csv/digit")):
         np.testing.assert_array_equal(fit(data, labels).probability[:], expected.probability[:])
+
+
+def test_a_series_of_labels_is_never_matched_to_the_wrong_rows(expected):
+    series = pd.Series(LABELS)
+    assert agreement(fit(FRAME, series[series >= 0].sample(frac=1, random_state=0)), expected) == 1
+    for data, labels in ((FRAME, series[::-1]), (FRAME[::-1], series)):
+        with pytest.raises(SnugfitError, match="different orders"):
+            fit(data, labels)

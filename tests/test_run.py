@@ -6,6 +6,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray
 import zarr
@@ -196,3 +197,17 @@ def test_a_temporary_run_lives_as_long_as_its_arrays_and_pickles_whole(tmp_path,
 def test_the_demo_labels_the_digits():
     ended = command("demo")
     assert float(ended.stdout.split("\n  accuracy")[1].split("%")[0]) > 90
+
+
+def test_minus_one_stays_a_class_once_it_has_been_declared_one():
+    signs = np.where(LABELS < 0, 0, LABELS % 2 * 2 - 1)
+    row = int(np.flatnonzero(signs == 0)[0])
+    run = fit(VALUES, signs, unlabeled=0).classify({row: -1})
+    assert (len(run.labels), run.classes[run.prediction[row]]) == (61, -1)
+
+
+def test_a_single_row_may_be_a_vector_or_a_series():
+    frame = pd.DataFrame(VALUES, columns=[f"p{column}" for column in range(64)])
+    for data, row in ((VALUES, VALUES[5]), (frame, frame.iloc[5])):
+        run = fit(data, LABELS)
+        assert run.predict(row).prediction[:] == [run.prediction[5]]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from snugfit.caller import Caller
 from snugfit.classifier.priors import class_shares
 from snugfit.classifier.training import classify
-from snugfit.job import KERNEL_MODULES, start_job
+from snugfit.job import modules_for, start_job
 from snugfit.model import (
     reweigh_virtual_samples,
 )
@@ -37,8 +37,9 @@ def relabel(
 ) -> None:
     """`changes` are new values for the classifier's options."""
     run.require_model("classify")
+    classifier = (run.attributes["options"] | changes)["classifier"]
     with (
-        start_job(job_options, caller, KERNEL_MODULES) as job,
+        start_job(job_options, caller, modules_for("", classifier)) as job,
         open_workspace(run.store, "classify", job_options.scratch) as space,
     ):
         # Read under the lock, or two jobs could each lose the other's labels.
@@ -84,6 +85,7 @@ def relabel(
             news = {
                 "classes": labels.classes,
                 "summary": summary,
+                "unlabeled": [str(value) for value in unlabeled],
                 "classify_cost": job.meter.cost(),
             }
             return attributes | news | {"options": attributes["options"] | changes}

@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 0
     except (SnugfitError, OSError) as error:
-        print(f"snugfit: {without_credentials(str(error))}", file=sys.stderr)
+        remedy = ". Check that path, and your rights to it." * isinstance(error, OSError)
+        print(f"snugfit: {without_credentials(str(error))}{remedy}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print("snugfit: stopped. Run the same command again to resume.", file=sys.stderr)

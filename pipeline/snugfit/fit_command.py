@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -40,6 +41,10 @@ class FitRequest:
     unlabeled: Any
     options: ModelOptions
 
+    @property
+    def modules(self) -> Sequence[str]:
+        return modules_for(self.options.method, self.options.classifier)
+
     def read_labels(self, source: Source) -> Labels | None:
         given = source.labels if self.labels is None else self.labels
         if given is None:
@@ -61,7 +66,7 @@ class FitRequest:
 
 
 def plan(request: FitRequest, out: Any, job_options: JobOptions, caller: Caller) -> Plan:
-    with start_job(job_options, caller, modules_for(request.options.method)) as job:
+    with start_job(job_options, caller, request.modules) as job:
         return _first_look(request, job, open_store(out or "run.zarr"))[2]
 
 
@@ -69,7 +74,7 @@ def fit(
     request: FitRequest, out: Any, overwrite: bool, job_options: JobOptions, caller: Caller
 ) -> Run:
     run = None if out is None else open_store(out)
-    with start_job(job_options, caller, modules_for(request.options.method)) as job:
+    with start_job(job_options, caller, request.modules) as job:
         found, labels, first = _first_look(request, job, run)
         if run is None:
             run = job.temporary_store(first.disk, first.memory) / "run.zarr"
@@ -150,6 +155,7 @@ class _Fit:
             "input": _absolute_address(self.request.data),
             "preparation": reduction.description,
             "options": asdict(options),
+            "unlabeled": [str(value) for value in self.request.unlabeled],
             "plan": plan.to_dict(),
             "cost": job.meter.cost() | {"resumed": attempt.resumed},
         }

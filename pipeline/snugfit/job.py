@@ -30,8 +30,6 @@ from snugfit.planning.resources import Resources
 from snugfit_storage.errors import DiskFullError
 from snugfit_storage.store import LocalStore, MemoryStore, Store, open_store
 
-GRAPH_MODULES = ("faiss", "scipy.linalg", "scipy.sparse.csgraph")
-KERNEL_MODULES = ("scipy.linalg",)
 # With an arena for each thread, glibc keeps more of what was freed.
 SLACK_IN_OUR_PROCESS, SLACK_ELSEWHERE = 1.15, 1.4
 TRACKER_BYTES = 40 * 10**6  # the scheduler at work, and the process that multiprocessing adds
@@ -39,8 +37,10 @@ USABLE_DISK = 0.8
 MOST_IN_MEMORY = 2**29
 
 
-def modules_for(method: str) -> Sequence[str]:
-    return GRAPH_MODULES if method in ("auto", "lank") else KERNEL_MODULES
+def modules_for(method: str, classifier: str) -> Sequence[str]:
+    """The libraries that these are going to import."""
+    graph = ("faiss", "scipy.sparse.csgraph") if method in ("auto", "lank") else ()
+    return ("scipy.linalg", *graph, *["sklearn.svm"] * (classifier == "svm"))
 
 
 class Job:

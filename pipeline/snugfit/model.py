@@ -127,7 +127,7 @@ def write_virtual_samples(
 
 
 def write_eigenvalues(run: Store, model: Model) -> None:
-    values = model.eigenvalues
+    values = np.minimum(model.eigenvalues, 1)  # an estimate can overshoot
     array = RowArray.create(
         run / "eigenvalues", values.shape, np.float64, len(values), ["component"]
     )

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from snugfit.caller import Caller
 from snugfit.classifier.predictor import write_predictions
 from snugfit.intake import describe_input, readable, take_in_rows
@@ -46,8 +44,8 @@ def predict(
     model, fitted = run.model, run.attributes
     with start_job(job_options, caller, ["faiss"] * bool(model.graph)) as job:
         schema = read_metadata(run.store / "model/schema")["attributes"]["schema"]
-        if isinstance(data, np.ndarray) and data.ndim == 1 < fitted["plan"]["data"]["columns"]:
-            data = data[None]
+        if getattr(data, "ndim", 2) == 1 < fitted["plan"]["data"]["columns"]:  # a single row
+            data = data.to_frame().T.infer_objects() if hasattr(data, "to_frame") else data[None]
         found = open_input(data, table, like=schema)
         _require_same_columns(found, fitted)
         target = None if out is None else open_store(out)
@@ -126,6 +124,7 @@ def _apply(
         "rows": blocks.rows,
         "classes": fitted["classes"],
         "shares": shares,
+        "unlabeled": fitted["unlabeled"],
         "plan": plan.to_dict(),
         "cost": cost,
     }

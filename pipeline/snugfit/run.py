@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from snugfit.caller import Caller
 from snugfit.options import JobOptions, ModelOptions, as_list, refuse_unknown, take_options
+from snugfit.units import memory_refusal
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.records import load_group
 from snugfit_storage.rowarray import RowArray, read_metadata
@@ -117,7 +118,7 @@ class Run:
             self,
             labels,
             replace_labels=replace,
-            unlabeled=as_list(unlabeled),
+            unlabeled=self._unlabeled(unlabeled),
             changes={name: getattr(checked, name) for name in given if given[name] is not None},
             job_options=_job_options(options),
             caller=caller,
@@ -150,22 +151,24 @@ class Run:
         from snugfit.job import start_job
 
         with start_job(_job_options(options), caller) as job:
-            return evaluate(self, labels, as_list(unlabeled), job)
+            return evaluate(self, labels, self._unlabeled(unlabeled), job)
 
     def to_pandas(self, min_confidence: float = 0.0) -> Any:
         """Class names, confidence and probabilities by id, all in memory."""
         from snugfit_storage.export import to_pandas
 
-        _check_confidence(min_confidence)
         return to_pandas(self.prediction, self.probability, self.ids, self.classes, min_confidence)
 
     def export(self, file: PathLike, *, min_confidence: float = 0.0, **options: Any) -> None:
         """Write the results to a .csv, .parquet or .h5 file."""
         caller = Caller.now()
-        from snugfit_storage.export import export
+        from snugfit_storage.export import export, least_memory
 
-        _check_confidence(min_confidence)
         self._refuse_overlap(file)
+        memory = _job_options(options).memory
+        room = caller.room(memory)
+        if (lacking := least_memory(file, len(self), len(self.classes)) - room) > 0:
+            raise memory_refusal("exporting", caller.allowed(memory) + lacking)
         export(
             file,
             prediction=self.prediction,
@@ -173,7 +176,7 @@ class Run:
             ids=self.ids,
             classes=self.classes,
             min_confidence=min_confidence,
-            memory=caller.room(_job_options(options).memory),
+            memory=room,
         )
 
     def report(self, out: PathLike, **options: Any) -> None:
@@ -246,6 +249,10 @@ class Run:
             self._cache[attribute] = version, load()
         return self._cache[attribute][1]
 
+    def _unlabeled(self, given: Any) -> Sequence[Any]:
+        """Once -1 has been declared a class, it stays one."""
+        return as_list(given) or self.attributes["unlabeled"]
+
     def _result(self, name: str) -> RowArray:
         if not self.classes:
             raise SnugfitError(
@@ -270,8 +277,3 @@ def _job_options(options: dict[str, Any]) -> JobOptions:
     checked = take_options(JobOptions, options)
     refuse_unknown(options)
     return checked
-
-
-def _check_confidence(value: float) -> None:
-    if not 0 <= value <= 1:
-        raise SnugfitError(f"--min-confidence is a probability from 0 to 1, not {value}.")

@@ -34,6 +34,8 @@ def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
     samples, labels = run.virtual_samples, run.labels
     probability = run.probability if run.classes else None
     labelled = labels.rows if labels else np.empty(0, np.int64)
+    if len(labelled) == len(run):
+        raise SnugfitError("Every row has a label already, so there is none to suggest.")
     size = max(POOL_ROWS, 2 * count)
     pool_bytes = 4 * samples.shape[1] * (size + LABELLED_ROWS)
     need = Need(4 * CHUNK_BYTES + pool_bytes, 6 * pool_bytes + 4 * CHUNK_BYTES)

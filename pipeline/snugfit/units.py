@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from snugfit_storage.errors import SnugfitError
+from snugfit_storage.errors import BudgetError, SnugfitError
 
 SIZES = {"": 1, "b": 1} | {
     prefix + ending: base**power
@@ -44,6 +44,15 @@ def _quantity(value: Any, units: dict[str, int], option: str, example: str) -> f
 
 def size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
+
+
+def memory_refusal(work: str, enough: int, hint: str = "") -> BudgetError:
+    # Rounded up, since the reserved memory differs a little from one start to the next.
+    megabytes = 5 * math.ceil(enough / 5e6 + 0.4)
+    return BudgetError(
+        f"The memory budget is too small for {work}. The smallest that works is "
+        f"--memory {megabytes}MB.{hint}"
+    )
 
 
 def duration_text(seconds: float) -> str:

@@ -20,7 +20,8 @@ from snugfit_storage.readers.tables.table import unique_names
 from snugfit_storage.rowarray import RowArray
 from snugfit_storage.store import filesystem_of, is_url, open_store, without_credentials
 
-LARGEST_BATCH = 64_000_000
+STEPS = [2**power for power in range(6, 18)]
+READING_BYTES, UPLOAD_BYTES = 12_000_000, 100_000_000
 UPLOAD_BLOCK = 8 << 20
 
 
@@ -53,10 +54,25 @@ class Results(NamedTuple):
         keys = start + rows if self.ids is None else self.ids.read(start, stop)
         return Predicted(keys, codes, confidence, probability)
 
-    def batches(self, memory: int) -> Iterator[Predicted]:
-        step = max(64, min(memory // 2, LARGEST_BATCH) // (600 + 100 * len(self.classes)))
+    def batches(self, step: int) -> Iterator[Predicted]:
         for start in range(0, len(self.prediction), step):
             yield self.read(start, start + step)
+
+
+def least_memory(file: str | os.PathLike[str], rows: int, classes: int) -> int:
+    return min(_export_bytes(file, rows, classes, step) for step in STEPS)
+
+
+def _export_bytes(file: str | os.PathLike[str], rows: int, classes: int, step: int) -> int:
+    """The writer's library, a batch of `step` rows, and what Parquet keeps of each row group."""
+    ending, batch = PurePath(str(file)).suffix.lower(), min(rows, step)
+    fixed = READING_BYTES + is_url(file) * UPLOAD_BYTES
+    if ending == ".parquet":
+        footer = (classes + 3) * (30_000 + 1500 * -(-rows // step))
+        return fixed + IMPORT_BYTES + 20_000_000 + footer + batch * (600 + 24 * classes)
+    if ending == ".h5":
+        return fixed + 25_000_000 + batch * (600 + 16 * classes)
+    return fixed + batch * (600 + 100 * classes)
 
 
 def export(
@@ -75,6 +91,8 @@ def export(
     if (write := writers.get(PurePath(name).suffix.lower())) is None:
         raise SnugfitError(f"Cannot tell the format of {name}. End it in .csv, .parquet or .h5.")
     results = Results(prediction, probability, ids, classes, min_confidence)
+    needs = {step: _export_bytes(file, len(prediction), len(classes), step) for step in STEPS}
+    step = max(step for step in STEPS if needs[step] <= max(memory, min(needs.values())))
     final = (
         Path(tempfile.gettempdir(), "export") if is_url(file) else Path(open_store(file).location)
     )
@@ -82,7 +100,7 @@ def export(
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         try:
-            write(partial, results, memory)
+            write(partial, results, step)
             if is_url(file):
                 filesystem, path = filesystem_of(str(file))
                 with (
@@ -101,18 +119,18 @@ def export(
         ) from error
 
 
-def _write_csv(path: Path, results: Results, memory: int) -> None:
+def _write_csv(path: Path, results: Results, step: int) -> None:
     names = [*(csv_cell(str(name)) for name in results.classes), ""]
     line = "%s,%s" + ",%.7g" * (1 + len(results.classes)) + "\n"
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(map(csv_cell, results.columns)) + "\n")
-        for keys, codes, confidence, probability in results.batches(memory):
+        for keys, codes, confidence, probability in results.batches(step):
             numbers = np.column_stack([confidence, probability]).tolist()
             rows = zip(keys.tolist(), codes.tolist(), numbers, strict=True)
             file.writelines(line % (csv_cell(str(k)), names[c], *row) for k, c, row in rows)
 
 
-def _write_parquet(path: Path, results: Results, memory: int) -> None:
+def _write_parquet(path: Path, results: Results, step: int) -> None:
     arrow, parquet = (import_arrow(part, "Writing Parquet") for part in ("", "parquet"))
 
     # Built from buffers, because arrow.array would import pandas.
@@ -139,11 +157,11 @@ def _write_parquet(path: Path, results: Results, memory: int) -> None:
         path.open("wb") as file,
         parquet.ParquetWriter(file, schema, use_dictionary=["label"]) as writer,
     ):
-        for batch in results.batches(memory - IMPORT_BYTES):
+        for batch in results.batches(step):
             writer.write_batch(table(batch))
 
 
-def _write_hdf5(path: Path, results: Results, memory: int) -> None:
+def _write_hdf5(path: Path, results: Results, step: int) -> None:
     import h5py
 
     text, count = h5py.string_dtype(), len(results.prediction)
@@ -151,7 +169,7 @@ def _write_hdf5(path: Path, results: Results, memory: int) -> None:
     with h5py.File(path, "w") as file:
         file.create_dataset("classes", data=names[:-1], dtype=text)
         start = 0
-        for keys, codes, confidence, probability in results.batches(memory):
+        for keys, codes, confidence, probability in results.batches(step):
             members = {results.columns[0]: keys, "label": names[codes], "prediction": codes}
             members |= {"confidence": confidence, "probability": probability}
             for key, values in members.items():

@@ -70,12 +70,13 @@ def read_labels(
     elif isinstance(labels, Mapping):
         found = classes(NAME)
         return _from_entries(list(_mapping_entries(labels.items(), found)), rows, ids, found)
-    elif is_a(labels, "pandas", "Series") and ids is not None and _needs_aligning(labels, ids):
-        table = Frame(labels.rename("label").rename_axis("id").to_frame())
+    elif is_a(labels, "pandas", "Series") and (key := _index_meaning(labels, rows, ids)):
+        frame = labels.rename("label").rename_axis(key).to_frame()
+        table = Frame(frame if key == "id" else frame.reset_index())
         table.name = NAME
         return _from_table(table, [], rows, ids, classes(NAME))
-    elif hasattr(labels, "columns") and (frame := table_of_object(labels)):
-        return _from_table(frame, [], rows, ids, classes(frame.name))
+    elif hasattr(labels, "columns") and (sheet := table_of_object(labels)):
+        return _from_table(sheet, [], rows, ids, classes(sheet.name))
     elif callable(getattr(type(labels), "read", None)):
         column = labels
     else:
@@ -96,14 +97,33 @@ def _cells(column: Column) -> Iterator[tuple[int, np.ndarray]]:
             yield start + first, band[first : first + BLOCK_ROWS]
 
 
-def _needs_aligning(series: Any, ids: Column) -> bool:
-    """Whether the index of a Series says more than the order of its entries."""
-    if is_plain_range(series.index):
+def _index_meaning(series: Any, rows: int, ids: Column | None) -> str | None:
+    """Whether the index of a Series holds each entry's "id" or "row", or says nothing new."""
+    index, whole = series.index, len(series) == rows
+    if ids is not None and not is_plain_range(index):
+        same = whole and all(
+            (as_text(index[start : start + len(own)].to_numpy(object)) == own).all()
+            for start, own in _cells(ids)
+        )
+        return None if same else "id"
+    if index.dtype.kind not in "iu":
+        return None
+    if not whole:
+        return None if is_plain_range(index) else "row"
+    if _is_shuffled_range(index.to_numpy() if ids is None else ids.read(0, min(rows, 1000)), rows):
+        raise SnugfitError(
+            "The labels and the rows of data have the same index in different orders. To match "
+            "by position pass labels.to_numpy(), and by index labels.loc[data.index]."
+        )
+    return None
+
+
+def _is_shuffled_range(keys: np.ndarray, rows: int) -> bool:
+    if keys.dtype == object and not all(key.isdecimal() and len(key) < 18 for key in keys):
         return False
-    return len(series) != len(ids) or any(
-        (as_text(series.index[start : start + len(own)].to_numpy(object)) != own).any()
-        for start, own in _cells(ids)
-    )
+    numbers = keys.astype(np.int64)
+    inside = numbers.min() >= 0 and numbers.max() < rows and len(set(numbers)) == len(numbers)
+    return bool(inside and (np.diff(numbers) < 0).any())
 
 
 def _require_length(name: str, length: int, rows: int) -> None:

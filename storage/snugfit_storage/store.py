@@ -203,6 +203,9 @@ class MemoryStore(Store):
         self.objects = {} if objects is None else objects
         self.location = location
 
+    def __str__(self) -> str:
+        return "The temporary run"
+
     def __truediv__(self, prefix: str) -> MemoryStore:
         return MemoryStore(self.objects, f"{self.location}/{prefix}")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TEMPERATURES = np.geomspace(1.5, 60, 41)
+FACTORS = np.geomspace(1.5, 60, 41)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -10,23 +10,32 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def fit_sharpness(scores: np.ndarray, codes: np.ndarray, represents: np.ndarray) -> float:
+def usual_sharpness(fitted_scores: np.ndarray, codes: np.ndarray) -> float:
+    """Before any held-out evidence: a row that scores like a labelled one gets odds of 9 to 1."""
+    classes, own = fitted_scores.shape[1], fitted_scores[np.arange(len(codes)), codes]
+    lead = np.median(own - (fitted_scores.sum(axis=1) - own) / (classes - 1))
+    factor = np.log(9 * (classes - 1)) / max(lead, 1e-6)
+    return float(np.clip(factor, FACTORS[0], FACTORS[-1]))
+
+
+def fit_sharpness(
+    scores: np.ndarray, codes: np.ndarray, represents: np.ndarray, usual: float
+) -> float:
     """The factor on held-out scores that best predicts their labels.
 
     As in Platt's method the targets are softened, so a few labels that all come out right do not
     lead to certainty.
     """
-    count, classes = scores.shape
-    usual = 2 + np.log(classes)
+    count = len(scores)
     if not count:
         return float(usual)
     doubt, weights = 1 / (count + 2), represents / represents.mean()
     costs = []
-    for factor in TEMPERATURES:
+    for factor in FACTORS:
         logs = np.log(softmax(factor * scores))
         likelihood = (1 - doubt) * logs[np.arange(count), codes] + doubt * logs.mean(axis=1)
         costs.append(np.log(factor / usual) ** 2 - weights @ likelihood)
-    return float(TEMPERATURES[np.argmin(costs)])
+    return float(FACTORS[np.argmin(costs)])
 
 
 def match_shares(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:

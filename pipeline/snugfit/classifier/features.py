@@ -20,10 +20,7 @@ class Features:
     sample_columns: int
     sample_scale: float
     kernel: LandmarkKernel
-
-    @property
-    def linear_scale(self) -> float:
-        return float(np.sqrt(2 / self.kernel.width))
+    linear_scale: float
 
     def columns(self, groups: tuple[str, ...]) -> np.ndarray:
         sizes = self.sample_columns, self.kernel.whitener.shape[1], self.kernel.landmarks.shape[1]

@@ -32,6 +32,7 @@ class Predictor:
     anchors: np.ndarray  # labelled reduced rows
     anchor_samples: np.ndarray  # scaled so that a product with samples is a cosine
     width: float
+    point_scale: float
     label_radius: float  # the squared distance within which labels of a class find each other
 
     def logits(self, samples: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +44,7 @@ class Predictor:
             gaps[tile] = squares[np.arange(len(squares)), squares.argmin(axis=1)]
             if self.anchor_weights.size:
                 logits[tile] += gaussian(squares, self.width) @ self.anchor_weights
-                logits[tile] += bounded(points[tile] * (2 / self.width) ** 0.5) @ self.point_weights
+                logits[tile] += bounded(points[tile] * self.point_scale) @ self.point_weights
         return logits, gaps
 
     def reach(

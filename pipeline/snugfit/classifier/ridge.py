@@ -16,12 +16,14 @@ from scipy import sparse
 from snugfit.classifier.features import Features
 from snugfit.classifier.labelled import LabelledRows
 from snugfit.execution.engine import Engine, Span
-from snugfit.kernels import leading_eigenpairs, tiles
+from snugfit.kernels import DistancesTo, gaussian, leading_eigenpairs, squared_norms, tiles
 from snugfit_storage.records import Record
 
 PENALTIES = np.array([0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])
 # Picking one winner on few labels loses to a blend, so weights sharpen only with √labels.
 SHARPNESS = 0.7
+WIDTH_PENALTY = 0.03
+CLEAR_GAIN = 12  # in log error, summed over the labels
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,27 @@ def fit_expert(
     coefficients = np.zeros(products["cross"].shape)
     coefficients[columns] = vectors @ (cross / (values + penalty)[:, None])
     return Fit(coefficients, scores + shares, error)
+
+
+def choose_width(points: np.ndarray, codes: np.ndarray, spread: float) -> float:
+    """Narrow the kernel from the data's spread while its leave-one-out error clearly falls."""
+    from scipy.linalg import lapack
+
+    targets = _one_hot(codes, codes.max() + 1).astype(np.float64)
+    targets -= targets.mean(axis=0)
+    distances, checked = DistancesTo(points.astype(np.float64)), np.bincount(codes)[codes] > 1
+
+    def error(width: float) -> float:
+        kernel = gaussian(distances(points), width)
+        kernel[np.diag_indices(len(kernel))] += WIDTH_PENALTY
+        root = lapack.dtrtri(lapack.dpotrf(kernel.T, overwrite_a=True)[0], overwrite_c=True)[0]
+        scores = targets - root @ (root.T @ targets) / squared_norms(root)[:, None]
+        return _log_error(scores[checked], targets[checked], np.ones(checked.sum()))
+
+    width, least = spread, error(spread)
+    while checked.sum() * (least - (narrower := error(width / 4))) > CLEAR_GAIN:
+        width, least = width / 4, narrower
+    return width
 
 
 def blend(experts: Sequence[Expert], fits: Sequence[Fit]) -> tuple[Fit, np.ndarray]:

@@ -9,7 +9,6 @@ from snugfit.kernels import lottery
 FOLDS = 5
 COSTS = (1.0, 10.0)
 BYTES_PER_VALUE = 48  # our copy, a fold's, and LIBLINEAR's index and value
-SVM_IMPORT_BYTES = 60 * 10**6
 
 
 def fit_svm(

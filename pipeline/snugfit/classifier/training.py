@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from snugfit.classifier import ridge, svm
-from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax
+from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax, usual_sharpness
 from snugfit.classifier.estimate import summarise
 from snugfit.classifier.features import Features
 from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled, likely_shares
@@ -129,8 +129,12 @@ def _train(
     experts = [graph, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
     anchor_positions = rows.stratified(training.anchors, training.seed)
     anchors = rows.take(anchor_positions)
-    kernel = LandmarkKernel.of(anchors["points"], model.sketch.spread)
-    features = Features(len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel)
+    spread, anchor_codes = model.sketch.spread, rows.codes[anchor_positions]
+    width = ridge.choose_width(anchors["points"], anchor_codes, spread)
+    kernel = LandmarkKernel.of(anchors["points"], width)
+    features = Features(
+        len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel, (2 / spread) ** 0.5
+    )
 
     # Copies are fitted once, but each class keeps the share that all its labels give it.
     shares = likely_shares(counts, beliefs.evenness)
@@ -158,7 +162,10 @@ def _train(
         intercepts = shares
 
     tilt = (shares * counts.sum() / counts) ** beliefs.tilt
-    factors = tilt * fit_sharpness(fit.held_out_scores * tilt, codes, represents)
+    usual = usual_sharpness(
+        tilt * (features(**anchors) @ fit.coefficients + intercepts), anchor_codes
+    )
+    factors = tilt * fit_sharpness(fit.held_out_scores * tilt, codes, represents, usual)
 
     def part(group: str) -> np.ndarray:
         return (fit.coefficients[features.columns((group,))] * factors).astype(np.float32)
@@ -171,8 +178,9 @@ def _train(
         offsets=(intercepts * factors).astype(np.float32),
         anchors=anchors["points"],
         anchor_samples=anchors["samples"][:, : features.sample_columns] * features.sample_scale**2,
-        width=kernel.width,
-        label_radius=_label_radius(anchors["points"], rows.codes[anchor_positions]),
+        width=width,
+        point_scale=features.linear_scale,
+        label_radius=_label_radius(anchors["points"], anchor_codes),
     )
     return predictor, {
         "positions": positions,

@@ -1,7 +1,7 @@
 """The memory of each stage, from the formulas that stand beside its kernels."""
 
 from snugfit.classifier.predictor import prediction_bytes
-from snugfit.classifier.svm import BYTES_PER_VALUE, SVM_IMPORT_BYTES
+from snugfit.classifier.svm import BYTES_PER_VALUE
 from snugfit.classifier.training import held_out_rows, training_bytes
 from snugfit.graph import affinity, embedding, export, index, operator, regions, search
 from snugfit.kernels import tile_bytes
@@ -13,8 +13,8 @@ from snugfit.preparation import projection, reduction, sampling, scaling
 from snugfit.solvers import exact, landmarks, lank, nystrom, spgd_svt
 
 READ_VALUES = 2**20
-COPY_READ_BYTES = 20 * 10**6  # of reading our own copy of an input
-LEFT_BY_COPYING = 20 * 10**6
+COPY_READ_BYTES = 16 * 10**6  # of reading our own copy of an input
+LEFT_BY_COPYING = 10 * 10**6
 FEWEST_ANCHORS = 128
 
 
@@ -121,7 +121,6 @@ def classifying_need(
     held += 8 * width * work.classes + tile_bytes(1)
     if classifier == "svm":
         driver += BYTES_PER_VALUE * width * min(work.labels, 2 * svm_rows(anchors, work.classes))
-        held += SVM_IMPORT_BYTES
     return Need(task, driver, held)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from snugfit.execution.cluster import SPILL_FRACTION
-from snugfit.units import size_text
+from snugfit.units import memory_refusal, size_text
 from snugfit_storage.errors import BudgetError
 
 # Library code that is paged in as it first runs, and the buffers that each BLAS keeps per thread.
@@ -100,12 +100,7 @@ def within_memory(
             f"{size_text((enough - room) / SPILL_FRACTION + 5e6)}.{hint}"
         )
     enough = _smallest(lambda memory: attempt(replace(resources, memory=memory)))
-    # Rounded up, since the reserved memory differs a little from one start to the next.
-    megabytes = 5 * math.ceil(enough / 5e6 + 0.4)
-    raise BudgetError(
-        f"The memory budget is too small for {work}. The smallest that works is "
-        f"--memory {megabytes}MB.{hint}"
-    )
+    raise memory_refusal(work, enough, hint)
 
 
 def _smallest(works: Callable[[int], object]) -> int:

@@ -13,6 +13,7 @@ UNREDUCED = 64  # columns up to which `auto` does not project
 EXPLAINED = 0.8
 SPARE = 16
 POWER_STEPS = 3
+SLAB_VALUES = 2**21
 NARROW = 1024  # columns up to which the covariance is formed
 
 
@@ -36,15 +37,19 @@ class Moments:
                 self._products += weighted.T @ weighted
         self.variance = np.mean(np.minimum(everything, cap) ** 2) - self.mean @ self.mean
 
-    def covariance_times(self, basis: np.ndarray) -> np.ndarray:
-        product = np.outer(-self.count * self.mean, self.mean @ basis)
-        if self._products is not None:
-            product += self._products @ basis
-        else:
-            for weights, piece in self._weighted():
-                product += piece.T @ (weights[:, None] ** 2 * (piece @ basis))
-        product /= self.count
-        return product
+    def covariance_times(self, basis: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The product, a few columns at a time, so that a tall basis is never held twice."""
+        for start in range(0, basis.shape[1], _slab(len(basis))):
+            columns = slice(start, start + _slab(len(basis)))
+            part = np.ascontiguousarray(basis[:, columns])
+            product = np.outer(-self.count * self.mean, self.mean @ part)
+            if self._products is not None:
+                product += self._products @ part
+            else:
+                for weights, piece in self._weighted():
+                    product += piece.T @ (weights[:, None] ** 2 * (piece @ part))
+            product /= self.count
+            yield columns, product
 
     def _weighted(self) -> Iterator[tuple[np.ndarray, Rows]]:
         return zip(self.weights, self.pieces(), strict=True)
@@ -56,14 +61,16 @@ def principal_directions(moments: Moments, count: int | None, seed: int) -> np.n
     width = min(columns, (count or MOST) + SPARE)
     basis = np.random.default_rng(seed).standard_normal((columns, width), np.float32)
     for _ in range(POWER_STEPS):
-        basis = moments.covariance_times(basis)
+        for slab, product in moments.covariance_times(basis):
+            basis[:, slab] = product
         basis = _orthonormal(basis)
-    projected = (basis.T @ moments.covariance_times(basis)).astype(np.float64)
-    variances, rotation = leading_eigenpairs(projected)
+    projected = [basis.T @ product for _, product in moments.covariance_times(basis)]
+    variances, rotation = leading_eigenpairs(np.hstack(projected, dtype=np.float64))
     if count is None:
         enough = np.searchsorted(np.cumsum(variances), EXPLAINED * moments.variance) + 1
-        count = int(np.clip(enough, FEWEST, MOST))
-    return basis @ rotation[:, :count].astype(np.float32)
+        # Where variance is spread evenly it says nothing of what matters, and little is saved.
+        count = MOST if 2 * enough > columns else int(np.clip(enough, FEWEST, MOST))
+    return np.ascontiguousarray(_times_in_place(basis, rotation[:, :count]))
 
 
 def spanning_directions(moments: Moments) -> np.ndarray:
@@ -74,12 +81,24 @@ def spanning_directions(moments: Moments) -> np.ndarray:
         rows = as_dense(piece)
         basis[:, filled : filled + len(rows)] = rows.T
         filled += len(rows)
-    return _orthonormal(basis)
+    return np.ascontiguousarray(_orthonormal(basis))
 
 
 def projection_bytes(columns: int, directions: int) -> int:
     covariance = 8 * columns**2 * (columns <= NARROW)
-    return covariance + 3 * 4 * columns * (directions + SPARE) + 4 * 8 * (directions + SPARE) ** 2
+    width = directions + SPARE
+    slabs = 3 * min(width, _slab(columns))
+    return covariance + 4 * columns * (width + max(slabs, directions)) + 4 * 8 * width**2
+
+
+def _slab(columns: int) -> int:
+    return max(16, SLAB_VALUES // columns)
+
+
+def _times_in_place(basis: np.ndarray, small: np.ndarray) -> np.ndarray:
+    for tile in tiles(*basis.shape):
+        basis[tile, : small.shape[1]] = basis[tile] @ small
+    return basis[:, : small.shape[1]]
 
 
 def _orthonormal(basis: np.ndarray) -> np.ndarray:
@@ -88,10 +107,7 @@ def _orthonormal(basis: np.ndarray) -> np.ndarray:
     basis /= np.where(lengths > 0, lengths, 1)
     if not lengths.any():
         return np.eye(len(basis), 1, dtype=np.float32)
-    transform = whitening(gram([basis]), floor=1e-11)
-    for tile in tiles(*basis.shape):
-        basis[tile, : transform.shape[1]] = basis[tile] @ transform
-    return np.ascontiguousarray(basis[:, : transform.shape[1]])
+    return _times_in_place(basis, whitening(gram([basis]), floor=1e-11))
 
 
 def _squared_lengths(rows: Rows) -> np.ndarray:

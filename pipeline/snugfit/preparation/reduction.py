@@ -15,9 +15,9 @@ from snugfit.preparation.sampling import Sample, as_dense, refuse_non_finite
 from snugfit.preparation.scaling import (
     DenseScaling,
     Scaling,
-    SparseScaling,
     learn_dense_scaling,
     learn_sparse_scaling,
+    scaling_from_record,
 )
 from snugfit.rows import RowBlocks
 from snugfit_storage.records import Record
@@ -55,7 +55,9 @@ class Reduction:
             scaled = self.scaling(rows)
             reduced = scaled @ self.directions if self.directions.size else as_dense(scaled)
             if self.renormalise:
-                return unit_rows(np.where(reduced.any(axis=1)[:, None], reduced - self.offset, 0))
+                return unit_rows(
+                    np.where(np.any(reduced, axis=1, keepdims=True), reduced - self.offset, 0)
+                )
             return reduced - self.offset
 
     def to_record(self) -> Record:
@@ -66,17 +68,16 @@ class Reduction:
     @classmethod
     def from_record(cls, record: Record) -> Reduction:
         own = {name: record[name] for name in ("directions", "offset", "renormalise", "unit")}
-        kind = SparseScaling if "columns" in record else DenseScaling
-        return cls(kind(**{name: record[name] for name in record.keys() - own.keys()}), **own)
+        scaling = {name: record[name] for name in record.keys() - own.keys()}
+        return cls(scaling_from_record(scaling), **own)
 
 
 def learn_reduction(
     sample: Sample, *, is_sparse: bool, scale: str, metric: str, reduce: str | int, seed: int
 ) -> Reduction:
-    cosine = metric == "cosine" or (metric == "auto" and is_sparse)
     learn = learn_sparse_scaling if is_sparse else learn_dense_scaling
     with np.errstate(over="ignore"):
-        scaling, unit = learn(sample, scale, cosine)
+        scaling, unit = learn(sample, scale, metric)
 
     def pieces() -> Iterator[Rows]:
         for piece in sample:
@@ -95,7 +96,7 @@ def learn_reduction(
     else:
         count = None if reduce == "auto" else int(reduce)
         directions = projection.principal_directions(moments, count, seed)
-    renormalise = is_sparse and cosine and reduce != "span"
+    renormalise = is_sparse and scaling.cosine and reduce != "span"
     directions = directions if is_sparse else directions.astype(np.float64)
     return Reduction(scaling, directions, moments.mean @ directions, renormalise, unit)
 
@@ -120,7 +121,7 @@ def _reduce_block(
     source: Source, reduction: Reduction, read_rows: int, target: RowArray, span: Span
 ) -> None:
     reduced = np.empty((span[1] - span[0], reduction.dimensions), np.float32)
-    is_sparse = isinstance(reduction.scaling, SparseScaling)
+    is_sparse = not isinstance(reduction.scaling, DenseScaling)
     for first, batch in source.batches(*span, read_rows):
         stays_sparse = is_sparse and not isinstance(batch, np.ndarray)
         width = batch.size // batch.shape[0] if stays_sparse else batch.shape[1]

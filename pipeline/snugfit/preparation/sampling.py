@@ -57,10 +57,10 @@ class Sample:
                 parts = piece["data"], piece["indices"], piece["indptr"]
                 yield sparse.csr_array(parts, shape=(len(piece["hashes"]), self.columns))[kept]
 
-    def thinned(self, rows: int) -> np.ndarray:
-        """About that many dense rows, evenly spaced."""
+    def thinned(self, rows: int, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """About that many rows, evenly spaced, as a dense matrix."""
         step = -(-len(self) // rows)
-        return np.concatenate([piece[::step].astype(np.float64) for piece in self])
+        return np.concatenate([as_dense(p[::step][:, columns]) for p in self], dtype=np.float64)
 
 
 def draw_sample(

@@ -12,10 +12,12 @@ from scipy import sparse
 
 from snugfit.kernels import squared_norms, tiles, unit_rows
 from snugfit.preparation.sampling import Sample, as_csr, as_dense
+from snugfit_storage.records import Record
 from snugfit_storage.source import Rows
 
 STATISTIC_VALUES = 2**20
 MOST_SPARSE_COLUMNS = 2**16
+MOST_MEASURED = 256  # columns of a wide table that are not flags
 FLAG_GAP = 2.0  # between the two values of a flag, as for a balanced one that is standardised
 NONE = np.empty(0)
 
@@ -72,21 +74,41 @@ class SparseScaling:
         )
 
 
-Scaling = DenseScaling | SparseScaling
+@dataclass(frozen=True)
+class WideTableScaling:
+    """Thousands of one-hot flags, which stay sparse, beside a few measurements in mixed units."""
+
+    flags: np.ndarray
+    measured: np.ndarray
+    centre: np.ndarray
+    knee: np.ndarray
+    gain: np.ndarray  # of the flags, then of the measurements
+
+    description = "sparse, with mixed units scaled by column"
+    cosine, is_table = False, True
+
+    def __call__(self, rows: Rows) -> sparse.csr_array:
+        matrix = as_csr(rows)
+        scale = DenseScaling(False, True, self.centre, self.knee, self.gain[len(self.flags) :])
+        parts = FLAG_GAP * matrix[:, self.flags], sparse.csr_array(scale(matrix[:, self.measured]))
+        return sparse.hstack(parts, format="csr").astype(np.float32)
 
 
-def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[DenseScaling, float]:
+Scaling = DenseScaling | SparseScaling | WideTableScaling
+
+
+def scaling_from_record(record: Record) -> Scaling:
+    if "flags" in record:
+        return WideTableScaling(**record)
+    return SparseScaling(**record) if "columns" in record else DenseScaling(**record)
+
+
+def learn_dense_scaling(sample: Sample, scale: str, metric: str) -> tuple[Scaling, float]:
     """The scaling, and the factor by which it shrinks lengths beyond what `scale` asks for."""
-    values = sample.thinned(_statistic_rows(sample.columns))
+    values, cosine = sample.thinned(_statistic_rows(sample.columns)), metric == "cosine"
     if cosine:
         values = unit_rows(values)
-    ordered = np.sort(values, axis=0)
-    centre = ordered[(len(ordered) - 1) // 2].copy()
-    trim = -(-len(ordered) // 1000) if len(ordered) >= 20 else 0
-    inner = ordered[trim : len(ordered) - trim]  # no statistic may hang on one outlier
-    inner -= centre
-    values -= centre
-
+    centre, inner = _centre(values)
     mixed = has_mixed_units(inner)
     scaled_by = functools.partial(
         DenseScaling, cosine, mixed or bool(_two_valued(inner).all()), centre
@@ -95,14 +117,26 @@ def learn_dense_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[Dense
         spread = _standard_deviations(sample, centre, cosine)
         return scaled_by(NONE, 1 / np.where(spread > 0, spread, 1)), 1.0
     if scale == "auto" and not cosine and mixed:
-        knee = np.array([_typical_size(column) for column in values.T])
-        spread = np.arcsinh(inner / knee).std(axis=0)
-        flags = _two_valued(inner)
-        gain = np.where(flags, FLAG_GAP / np.arcsinh(1), 1 / np.where(flags, 1, spread))
-        return scaled_by(knee, gain), 1.0
+        return scaled_by(*_knee_and_gain(values, inner)), 1.0
     # A power of two changes no digits, and brings any unit into single precision's range.
     unit = 2.0 ** round(np.log2(_typical_size(np.abs(values).max(axis=1))))
     return scaled_by(NONE, np.full(len(centre), 1 / unit)), unit
+
+
+def _centre(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Subtract each column's median. Return those, and the sorted columns without their ends."""
+    ordered = np.sort(values, axis=0)
+    centre = ordered[(len(ordered) - 1) // 2].copy()
+    values -= centre
+    ordered -= centre
+    trim = -(-len(ordered) // 1000) if len(ordered) >= 20 else 0
+    return centre, ordered[trim : len(ordered) - trim]  # no statistic may hang on one outlier
+
+
+def _knee_and_gain(centred: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    knee = np.array([_typical_size(column) for column in centred.T])
+    flags, spread = _two_valued(inner), np.arcsinh(inner / knee).std(axis=0)
+    return knee, np.where(flags, FLAG_GAP / np.arcsinh(1), 1 / np.where(flags, 1, spread))
 
 
 def has_mixed_units(ordered: np.ndarray) -> bool:
@@ -114,17 +148,26 @@ def has_mixed_units(ordered: np.ndarray) -> bool:
     if 0.1 <= _two_valued(ordered)[varying].mean() < 1:
         return True  # flags beside measurements
     # A pixel at the border has a small range, but only because it is nearly always blank.
-    busy = ranges[np.count_nonzero(ordered, axis=0) >= 0.5 * len(ordered)]
+    is_busy = np.count_nonzero(ordered, axis=0) >= 0.5 * len(ordered)
+    busy = ranges[is_busy]
+    tail = len(ordered) // 20
+    if len(busy) and np.median((ranges - 8 * (ordered[-1 - tail] - ordered[tail]))[is_busy]) > 0:
+        return True  # heavy tails, whose ranges say nothing of their units
     usual = np.quantile(ranges[varying], 0.5, method="lower")
-    uneven = ranges.max() > 4 * usual or (len(busy) > 1 and busy.max() > 6 * busy.min())
+    chance = 1 + 20 / len(ordered)  # the ranges of a few rows differ widely by themselves
+    uneven = ranges.max() > 4 * chance * usual
+    uneven |= len(busy) > 1 and busy.max() > 6 * chance * busy.min()
     return bool(uneven) and not _falls_like_principal_components(ordered[:, varying])
 
 
 def _falls_like_principal_components(columns: np.ndarray) -> bool:
     """Such spreads are uneven by design, and evening them out would only amplify noise."""
     spreads = columns.std(axis=0)
-    falling = (spreads[1:] <= 1.25 * spreads[:-1]).mean() >= 0.95
-    return len(spreads) >= 8 and bool(falling) and 2 < spreads[0] / spreads[-1] < 100
+    if len(spreads) < 8 or spreads[0] > 100 * spreads[-1]:
+        return False
+    quarters = [quarter.mean() for quarter in np.array_split(spreads, 4)]
+    steady = (spreads[1:] <= 1.25 * spreads[:-1]).mean() >= 0.95
+    return bool(steady and quarters[0] > quarters[1] > 1.03 * quarters[3])
 
 
 def _two_valued(ordered: np.ndarray) -> np.ndarray:
@@ -146,7 +189,7 @@ def _standard_deviations(sample: Sample, centre: np.ndarray, cosine: bool) -> np
     return np.sqrt(np.maximum(second / len(sample) - (first / len(sample)) ** 2, 0))
 
 
-def learn_sparse_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[SparseScaling, float]:
+def learn_sparse_scaling(sample: Sample, scale: str, metric: str) -> tuple[Scaling, float]:
     counts, first, second = np.zeros((3, sample.columns))
     sizes = []
     for piece in map(as_csr, sample):
@@ -156,6 +199,20 @@ def learn_sparse_scaling(sample: Sample, scale: str, cosine: bool) -> tuple[Spar
         sizes.append(_typical_size(piece.data))
     columns = np.sort(np.argsort(-counts, kind="stable")[:MOST_SPARSE_COLUMNS])
     columns = columns[(counts[columns] > 0) | (columns == columns[0])]
+    is_flag = (first == counts) & (second == counts)
+    flags, measured = columns[is_flag[columns]], columns[~is_flag[columns]]
+    if (
+        scale == "auto"
+        and metric != "cosine"
+        and 0 < len(measured) <= min(MOST_MEASURED, len(flags) / 4)
+    ):
+        values = sample.thinned(_statistic_rows(len(measured)), measured)
+        centre, inner = _centre(values)
+        knee, gain = _knee_and_gain(values, inner)
+        gain = np.concatenate([np.full(len(flags), FLAG_GAP), gain])
+        return WideTableScaling(flags, measured, centre, knee, gain), 1.0
+
+    cosine = metric != "euclidean"
     mean, square = first[columns] / len(sample), second[columns] / len(sample)
     if scale == "standard":
         spread = np.sqrt(np.maximum(square - mean**2, 0))
@@ -171,4 +228,8 @@ def _statistic_rows(columns: int) -> int:
 
 
 def scaling_bytes(rows: int, columns: int, is_sparse: bool) -> int:
-    return 56 * columns if is_sparse else 3 * 8 * columns * min(rows, _statistic_rows(columns))
+    return (
+        56 * columns + 24 * STATISTIC_VALUES
+        if is_sparse
+        else 3 * 8 * columns * min(rows, _statistic_rows(columns))
+    )

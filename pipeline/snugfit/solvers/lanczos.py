@@ -117,9 +117,9 @@ def chebyshev_factors(cut: float, most_degree: int) -> list[tuple[float, float]]
     As a product it needs one block in hand where the usual recurrence needs two. Leja's order
     keeps the partial products from growing.
     """
-    if cut < LOWEST_CUT:
-        return [(-3.0, 0.25)]  # nearly all of the spectrum is wanted: leave every part of it alive
-    cut = min(float(cut), math.cos(2.5 / max(most_degree, 2)))
+    if cut < LOWEST_CUT or most_degree < 2:
+        return [(-3.0, 0.25)]  # gentle: it leaves every part of the spectrum alive
+    cut = min(float(cut), math.cos(2.5 / most_degree))
     centre, radius = (cut - 1) / 2, (cut + 1) / 2
     degree = int(np.clip(math.acosh(GAIN) / math.acosh((1 - centre) / radius), 1, most_degree))
     roots = list(centre + radius * np.cos(np.pi * (np.arange(degree) + 0.5) / degree))

@@ -144,7 +144,7 @@ def threshold_step(
 
 
 def feature_count(rank: int) -> int:
-    return 2 * max(rank, 32)
+    return 2 * max(rank, 128)
 
 
 def spgd_bytes(block_rows: int, dimensions: int, landmarks: int, rank: int) -> tuple[int, int]:

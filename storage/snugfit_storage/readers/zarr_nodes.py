@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -159,7 +160,9 @@ class LibraryArray(Sliced):
     def array(self) -> Any:
         import zarr
 
-        return zarr.open_array(self.store.location, mode="r")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Both zarr.json")  # it then reads the newer, as we do
+            return zarr.open_array(self.store.location, mode="r")
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "array"}
