@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import zarr
+from scipy import sparse
 
 import snugfit
 from cases import (
@@ -95,6 +96,18 @@ def noise():
     return values, few_labels((values[:, 0] > 0).astype(int), 50), []
 
 
+def hubs():
+    random = np.random.default_rng(0)
+    values = random.standard_normal((25_000, 64)) * random.lognormal(size=(25_000, 1))
+    return values, few_labels(np.arange(25_000) % 2, 20), ["--neighbors", 80, "--components", 8]
+
+
+def uneven_text():
+    short, truth = documents(15_000, words=10)
+    matrix = sparse.vstack([short, documents(700, words=8000)[0]], format="csr")
+    return matrix, np.pad(few_labels(truth, 50), (0, 700), constant_values=-1), []
+
+
 def copies():
     values, truth = many_digits(5000)
     return (
@@ -130,7 +143,9 @@ def svm():
 
 
 @linux_only
-@pytest.mark.parametrize("case", [noise, copies, text, wide, many_labels, exact, svm])
+@pytest.mark.parametrize(
+    "case", [noise, hubs, copies, text, uneven_text, wide, many_labels, exact, svm]
+)
 def test_the_smallest_budget_that_is_named_works_and_is_kept(tmp_path, case):
     values, labels, options = case()
     arguments = ["fit", *saved(tmp_path, values, labels), "--out", tmp_path / "run.zarr", *options]

@@ -146,3 +146,20 @@ def test_dense_labels_narrow_the_kernel():
     values = np.random.default_rng(0).random((3000, 2))
     squares = (values * 6).astype(int).sum(axis=1) % 2
     assert fit(values, few_labels(squares, 1500)).evaluate(squares)["accuracy"] > 0.91
+
+
+@pytest.mark.parametrize("flags", [2, 5])
+def test_copies_with_different_labels_give_their_shares(flags):
+    random = np.random.default_rng(0)
+    values = random.integers(2, size=(10_000, flags))
+    chances = np.where(values[:, 0], 0.7, 0.2)
+    truth = (random.random(len(values)) < chances).astype(int)
+    run = fit(values, np.where(np.arange(len(truth)) < 4000, truth, -1))
+    assert np.abs(run.probability[4000:, 1] - chances[4000:]).mean() < 0.05
+
+
+def test_copies_of_labelled_rows_get_their_label():
+    random = np.random.default_rng(0)
+    codes = random.integers(40, size=6000)
+    truth = random.integers(3, size=40)[codes]
+    assert accuracy(fit(codes[:, None], few_labels(truth, 2000)), truth) == 1

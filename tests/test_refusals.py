@@ -61,6 +61,7 @@ def contents(folder):
         ("fit X.npy --out run.zarr", ["run.zarr", "--overwrite"]),
         ("predict run.zarr X.npy --out run.zarr --overwrite", ["run.zarr"]),
         ("predict run.zarr narrow.npy --out new", ["narrow.npy", "60", "64"]),
+        ("export run.zarr far.csv", ["far.csv", "labels"]),
         ("evaluate thesis --labels y.npy", ["thesis", "not a snugfit run"]),
         ("evaluate run.zarr --labels y.npy", ["other rows"]),
         ("fit X.npy --out new --memory 500", ["--memory", "500MB"]),

@@ -211,3 +211,8 @@ def test_a_single_row_may_be_a_vector_or_a_series():
     for data, row in ((VALUES, VALUES[5]), (frame, frame.iloc[5])):
         run = fit(data, LABELS)
         assert run.predict(row).prediction[:] == [run.prediction[5]]
+
+
+def test_the_labels_of_one_run_serve_another(original):
+    run = snugfit.open_run(original)
+    assert agreement(fit(VALUES, run.labels), run) == 1

@@ -10,6 +10,7 @@ import snugfit
 from snugfit.arguments import build_parser
 from snugfit.caller import Caller
 from snugfit.summaries import as_text, score_sections
+from snugfit.units import parse_size
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.store import without_credentials
 
@@ -73,7 +74,8 @@ def _suggest(run: str, show: list[str] | None, data: str | None, **options: Any)
     from snugfit.suggestion import write_sheet
 
     opened = snugfit.open_run(run)
-    write_sheet(sys.stdout, opened, opened.suggest(**options), show or [], data)
+    memory = options["memory"] and parse_size(options["memory"], "--memory")
+    write_sheet(sys.stdout, opened, opened.suggest(**options), show or [], data, memory)
 
 
 def _export(run: str, file: str, **options: Any) -> None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from snugfit.execution.engine import Engine, Span
+from snugfit.execution.memory import release_freed_memory
 from snugfit.job import Job
 from snugfit.planning.plans import Workload
 from snugfit.preparation.reduction import Reduction, reduce_rows
@@ -30,6 +31,7 @@ def describe_input(found: Input, job: Job, dimensions: int) -> Workload:
         stored_values=max(1, int(found.values_per_row)),
         has_ids=found.has_ids,
         staging_memory=found.staging_memory(),
+        staging_imports=found.staging_imports(),
         staging_disk=found.staging_disk(),
     )
     if isinstance(found, Source) and (found.portable or not job.resources.workers):
@@ -45,7 +47,9 @@ def readable(found: Input, job: Job, copy_to: Store | None) -> Source:
     with job.meter.stage("copy"):
         job.meter.expect(found.shape[0])
         memory = max(found.staging_memory(), int(job.resources.driver_room / job.resources.slack))
-        return found.stage(copy_to, memory, job.meter.advance)
+        copy = found.stage(copy_to, memory, job.meter.advance)
+        release_freed_memory()  # the plan is made from what is resident next
+        return copy
 
 
 def settled(work: Workload, found: Input, source: Source) -> Workload:

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 TILE_VALUES = 2**18  # 1 MB of float32: a tile and its temporaries stay in cache
-MIN_TILE_ROWS = 64
 
 
 def tile_rows(width: int) -> int:
-    return max(MIN_TILE_ROWS, TILE_VALUES // max(1, width))
+    """Very wide rows get larger tiles, since a product with a few rows is slow."""
+    width = max(1, width)
+    return max(1, TILE_VALUES // width, min(64, 4 * TILE_VALUES // width))
 
 
 def tile_bytes(width: int) -> int:

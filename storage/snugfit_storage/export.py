@@ -96,6 +96,8 @@ def export(
     final = (
         Path(tempfile.gettempdir(), "export") if is_url(file) else Path(open_store(file).location)
     )
+    if write is _write_csv and _is_label_sheet(final):
+        raise SnugfitError(f"{name} holds labels that would be lost. Choose another name.")
     partial = final.with_name(f"{final.name}.{uuid.uuid4().hex}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
@@ -117,6 +119,14 @@ def export(
             f"Cannot write {name}: {error.strerror or type(error).__name__}. "
             "Close it if it is open, or choose another place."
         ) from error
+
+
+def _is_label_sheet(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.readline(10_000).lower()
+    return b"label" in header and b",label,confidence,probability_" not in header.replace(b'"', b"")
 
 
 def _write_csv(path: Path, results: Results, step: int) -> None:

@@ -59,6 +59,11 @@ def read_labels(
 ) -> Labels:
     """Labels for data with that many rows and those ids. Memory follows the labelled rows."""
     classes = partial(Classes, unlabeled=unlabeled, known=known_classes)
+    if isinstance(labels, Labels):  # those of another run
+        labels = {
+            row: labels.classes[code]
+            for row, code in zip(labels.rows.tolist(), labels.codes.tolist(), strict=True)
+        }
     if stored := locate(labels):
         if stored.kind == "libsvm":
             raise SnugfitError(f"{stored.name} is LIBSVM text. As DATA it brings its own labels.")

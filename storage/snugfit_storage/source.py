@@ -55,6 +55,10 @@ class Input(ABC):
     def staging_memory(self) -> int:
         """The least memory, beyond what opening took, in which `stage` works."""
 
+    def staging_imports(self) -> int:
+        """The part of that memory which stays, because it is libraries."""
+        return 0
+
     @abstractmethod
     def staging_disk(self) -> int:
         """The bytes that `stage` writes."""

@@ -11,13 +11,14 @@ import numpy as np
 
 from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
 from snugfit.kernels import lottery, mixed_bits, row_hashes
-from snugfit.rows import RowBlocks
+from snugfit.rows import RowBlocks, sample
 from snugfit_storage.labels import Labels
 from snugfit_storage.records import Record, load_record, save_record
 from snugfit_storage.rowarray import RowArray
 from snugfit_storage.store import Store
 
 PIECE_ROWS = 2048
+COPY_SAMPLE = 1024
 TASK_ROWS = 8 * PIECE_ROWS
 
 
@@ -28,7 +29,8 @@ class LabelledRows:
     store: Store
     starts: np.ndarray  # of each piece, then the end
     codes: np.ndarray
-    distinct: np.ndarray  # False for a further copy with the same label, which would leak
+    distinct: np.ndarray  # False for a further copy of a row with the same label
+    counted: np.ndarray  # False for a copy that would only vouch for the row that it copies
 
     def pieces(self, span: Span) -> Iterator[tuple[slice, Record]]:
         for piece in range(*span):
@@ -48,9 +50,9 @@ class LabelledRows:
                 found.append(piece[name][positions[low:high] - held.start])
         return {name: np.concatenate(found) for name, found in parts.items()}
 
-    def stratified(self, size: int, seed: int) -> np.ndarray:
-        """Up to `size` sorted positions of distinct rows, shared as evenly as classes allow."""
-        positions = np.flatnonzero(self.distinct)
+    def stratified(self, among: np.ndarray, size: int, seed: int) -> np.ndarray:
+        """Up to `size` sorted positions where `among` holds, as even over the classes as can be."""
+        positions = np.flatnonzero(among)
         order = positions[np.lexsort((lottery(positions, seed), self.codes[positions]))]
         turn = np.arange(len(order)) - np.searchsorted(self.codes[order], self.codes[order])
         return np.sort(order[np.argsort(turn, kind="stable")[:size]])
@@ -71,7 +73,32 @@ def gather_labelled(
     distinct = np.zeros(len(hashes), bool)
     distinct[np.unique(hashes ^ mixed_bits(labels.codes, 0), return_index=True)[1]] = True
     starts = np.array([*(start for start, _ in pieces), len(hashes)])
-    return LabelledRows(store, starts, labels.codes, distinct)
+    natural = distinct.all() or _copies_are_natural(
+        engine, labels, hashes, distinct, reduced, blocks
+    )
+    return LabelledRows(store, starts, labels.codes, distinct, distinct | natural)
+
+
+def _copies_are_natural(
+    engine: Engine,
+    labels: Labels,
+    hashes: np.ndarray,
+    distinct: np.ndarray,
+    reduced: RowArray,
+    blocks: RowBlocks,
+) -> bool:
+    """Whether labelled copies are separate observations, as in a table of a few categories.
+
+    They are where their labels disagree, or where unlabelled rows have labelled copies about as
+    often. Otherwise one judgement was given to every copy.
+    """
+    values, counts = np.unique(hashes, return_counts=True)
+    if np.count_nonzero(distinct) - len(values) > 0.05 * np.count_nonzero(counts > 1):
+        return True
+    drawn = sample(engine, "copies", blocks, {"points": reduced}, COPY_SAMPLE, 0)
+    others = row_hashes(drawn["points"][~np.isin(drawn["rows"], labels.rows)])
+    labelled_share = counts[counts > 1].sum() / len(hashes)
+    return bool(np.isin(others, values).sum() > 0.5 * labelled_share * len(others))
 
 
 def _gather(

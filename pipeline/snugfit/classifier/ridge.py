@@ -73,7 +73,7 @@ def _products(
     gram, cross = np.zeros((width, width)), np.zeros((width, len(shares)))
     waiting: list[tuple[np.ndarray, np.ndarray]] = []
     for positions, piece in rows.pieces(span):
-        kept = rows.distinct[positions]
+        kept = rows.counted[positions]
         waiting.append(
             (features(piece["samples"][kept], piece["points"][kept]), rows.codes[positions][kept])
         )
@@ -147,7 +147,11 @@ def blend(experts: Sequence[Expert], fits: Sequence[Fit]) -> tuple[Fit, np.ndarr
     evidence = len(fits[0].held_out_scores)
     errors = np.array([fit.log_error for fit in fits])
     weights = np.exp(-SHARPNESS * np.sqrt(evidence) * (errors - errors.min()))
-    weights *= [expert.trust for expert in experts]
+    classes = fits[0].coefficients.shape[1]
+    firmness = 1 + 3 * classes / (
+        classes + 2 * evidence
+    )  # with a label or two a class, trust is all
+    weights *= np.array([expert.trust for expert in experts]) ** firmness
     weights /= weights.sum()
     coefficients = sum(w * fit.coefficients for w, fit in zip(weights, fits, strict=True))
     scores = sum(w * fit.held_out_scores for w, fit in zip(weights, fits, strict=True))

@@ -127,7 +127,7 @@ def _train(
     beliefs = OF_TABLES if model.reduction.scaling.is_table else OF_SIGNALS
     graph = replace(GRAPH, trust=beliefs.graph_trust)
     experts = [graph, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
-    anchor_positions = rows.stratified(training.anchors, training.seed)
+    anchor_positions = rows.stratified(rows.distinct, training.anchors, training.seed)
     anchors = rows.take(anchor_positions)
     spread, anchor_codes = model.sketch.spread, rows.codes[anchor_positions]
     width = ridge.choose_width(anchors["points"], anchor_codes, spread)
@@ -136,11 +136,13 @@ def _train(
         len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel, (2 / spread) ** 0.5
     )
 
-    # Copies are fitted once, but each class keeps the share that all its labels give it.
+    # Copies may be fitted once, but each class keeps the share that all its labels give it.
     shares = likely_shares(counts, beliefs.evenness)
-    fitted = np.bincount(rows.codes[rows.distinct], minlength=len(counts))
+    fitted = np.bincount(rows.codes[rows.counted], minlength=len(counts))
     class_weights = shares * fitted.sum() / fitted
-    positions = rows.stratified(held_out_rows(training.anchors, len(counts)), training.seed)
+    positions = rows.stratified(
+        rows.counted, held_out_rows(training.anchors, len(counts)), training.seed
+    )
     positions = positions[fitted[rows.codes[positions]] > 1]  # else its class would vanish
     codes = rows.codes[positions]
     represents = counts[codes] / np.bincount(codes, minlength=len(counts))[codes]
@@ -200,7 +202,9 @@ def _svm_fit(
     shares: np.ndarray,
     training: Training,
 ) -> tuple[Fit, np.ndarray]:
-    positions = np.union1d(held_out, rows.stratified(training.svm_rows, training.seed))
+    positions = np.union1d(
+        held_out, rows.stratified(rows.counted, training.svm_rows, training.seed)
+    )
     codes, columns = rows.codes[positions], features.columns(expert.groups)
     values = features(**rows.take(positions))
     coefficients = np.zeros((values.shape[1], len(shares)))

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from snugfit.execution.engine import Engine, spans
+from snugfit.execution.engine import Engine, consecutive_groups, spans
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.graph.index import NodeIndex
-from snugfit.graph.operator import GraphOperator, save_graph_block
+from snugfit.graph.operator import BlockWriter, GraphOperator
 from snugfit.graph.regions import k_means
 from snugfit.graph.search import Nearest, Search
 from snugfit.kernels import DistancesTo, tiles
@@ -85,7 +85,15 @@ def build_graph(
         wave.discard(search.answers.store, own)
 
     matrix, size = engine.scratch / "matrix", int(patch_starts[-1])
-    join = functools.partial(_symmetrise, index.block_nodes, edges, matrix, size, block_rows)
+    join = functools.partial(
+        _symmetrise,
+        index.block_nodes,
+        edges,
+        matrix,
+        size,
+        block_rows,
+        2 * block_rows * (neighbors + 1),
+    )
     joined = engine.map("symmetrise", join, reverse.inboxes(np.vstack(sent)))
     engine.discard(reverse.store)
 
@@ -105,8 +113,8 @@ def linking_bytes(block_rows: int, dimensions: int, neighbors: int) -> int:
 
 
 def symmetrising_bytes(block_rows: int, neighbors: int) -> int:
-    """Blocks in the middle of high-dimensional data receive up to twice the edges they send."""
-    return block_rows * 3 * neighbors * 64
+    """A block's own edges, and as many again in each group of senders."""
+    return block_rows * (neighbors + 1) * (22 + 2 * 76)
 
 
 def _search_own_block(search: Search, own: Store, item: tuple[int, int]) -> Record:
@@ -194,17 +202,39 @@ def _nearest_outside(points: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def _symmetrise(
-    block_nodes: np.ndarray, edges: Edges, matrix: Store, size: int, block_rows: int, inbox: Inbox
+    block_nodes: np.ndarray,
+    edges: Edges,
+    matrix: Store,
+    size: int,
+    block_rows: int,
+    edge_limit: int,
+    inbox: Inbox,
 ) -> Record:
-    block = inbox.block
-    own, incoming = edges.of_block(block), inbox.read()
-    targets = (incoming["target"] - block_nodes[block]).astype(np.int32)
-    pairs = edges.patches(block)[targets], incoming["patch"]
-    coarse = sparse.csr_array((incoming["weight"].astype(np.float64), pairs), (size, size)).tocoo()
-    rows = np.concatenate([own["sources"], targets])
-    columns = np.concatenate([own["targets"], incoming["source"]])
-    weights = np.concatenate([own["weights"], incoming["weight"]])
-    del own, incoming, targets, pairs
-    needs = save_graph_block(matrix, block, block_nodes, rows, columns, weights, block_rows)
-    summed = {"weights": coarse.data.astype(np.float32), "rows": coarse.row, "columns": coarse.col}
-    return summed | {"needs": needs}
+    block, first = inbox.block, block_nodes[inbox.block]
+    own, patches = edges.of_block(block), edges.patches(block)
+    homes = (np.searchsorted(block_nodes, own["targets"], "right") - 1).astype(np.int32)
+    entries = inbox.counts + np.bincount(homes, minlength=len(inbox.counts))
+    groups = consecutive_groups(entries, edge_limit)
+
+    degrees = np.bincount(own["sources"], own["weights"], len(patches)).astype(np.float64)
+    coarse = sparse.csr_array((size, size))
+    for senders in groups:
+        incoming = inbox.read(senders)
+        targets, weights = incoming["target"] - first, incoming["weight"].astype(np.float64)
+        degrees += np.bincount(targets, weights, len(patches))
+        coarse += sparse.csr_array((weights, (patches[targets], incoming["patch"])), (size, size))
+        del incoming, targets, weights
+
+    writer = BlockWriter(matrix, block, block_nodes, degrees, block_rows)
+    for senders in groups:
+        incoming, outgoing = inbox.read(senders), (homes >= senders[0]) & (homes < senders[1])
+        rows = np.concatenate(
+            [own["sources"][outgoing], (incoming["target"] - first).astype(np.int32)]
+        )
+        columns = np.concatenate([own["targets"][outgoing], incoming["source"]])
+        weights = np.concatenate([own["weights"][outgoing], incoming["weight"]])
+        del incoming
+        writer.add(senders, rows, columns, weights)
+    summed = coarse.tocoo()
+    parts = {"weights": summed.data.astype(np.float32), "rows": summed.row, "columns": summed.col}
+    return parts | {"needs": writer.finish()}

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from snugfit.execution.engine import Engine, consecutive_groups
+from snugfit.execution.engine import Engine, Span, consecutive_groups
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.execution.tall import StoredTall, Tall, materialise
 from snugfit.kernels import gram, tile_bytes
@@ -25,53 +25,71 @@ PANEL_BLOCKS = 2  # a block reads its halo in panels of at most this many blocks
 Factor = tuple[float, float]  # (root, scale) stands for scale × (L - root)
 
 
-def save_graph_block(
-    store: Store,
-    block: int,
-    block_nodes: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    block_rows: int,
-) -> np.ndarray:
-    """Store a block of a symmetric K, normalised. Return the nodes it needs from each block.
+class BlockWriter:
+    """Stores a block of a symmetric K, normalised, as panels of columns.
 
-    `rows` count within the block and `columns` over all nodes. Repeated entries are summed.
+    Entries come a few blocks of columns at a time, so hubs cannot make a block too large to build.
     """
-    first, last = block_nodes[block : block + 2]
-    own = np.arange(last - first, dtype=np.int32)
-    degrees = np.bincount(rows, weights, len(own))
-    lonely = degrees == 0  # only where the graph has a single node
-    degrees[lonely] = 1
-    # The diagonal is stored even where it is zero, so that a shift costs nothing.
-    needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
-    entries = np.concatenate([weights / degrees[rows], lonely], dtype=np.float32)
-    places = places.astype(np.int32)
-    matrix = sparse.csr_array((entries, (np.concatenate([rows, own]), places)))
-    del entries, places
 
-    sender_starts = np.searchsorted(needed, block_nodes)
-    needs = np.diff(sender_starts)
-    panels = consecutive_groups(needs, PANEL_BLOCKS * block_rows)
-    for panel, (low, high) in enumerate(panels):
-        part = matrix[:, sender_starts[low] : sender_starts[high]]
-        owners = np.repeat(own, np.diff(part.indptr))
-        diagonal = np.flatnonzero(needed[sender_starts[low] + part.indices] == first + owners)
-        csr = {"data": part.data, "indices": part.indices, "indptr": part.indptr}
-        save_record(store, f"{block}.{panel}", csr | {"diagonal": diagonal.astype(np.int32)})
+    def __init__(
+        self,
+        store: Store,
+        block: int,
+        block_nodes: np.ndarray,
+        degrees: np.ndarray,
+        block_rows: int,
+    ) -> None:
+        self.store, self.block, self.block_nodes = store, block, block_nodes
+        self.lonely = degrees == 0  # only where the graph has a single node
+        self.degrees, self.panel_rows = degrees + self.lonely, PANEL_BLOCKS * block_rows
+        self.needs = np.zeros(len(block_nodes) - 1, np.int64)  # nodes, from each block
+        self.panels: list[Span] = []
+        self.wanted: list[np.ndarray] = []  # for each block, the nodes that it needs from this one
 
-    # By symmetry, the nodes that another block needs are those with an edge into it.
-    senders = np.repeat(np.arange(len(needs), dtype=np.int32), needs)
-    wanted = sparse.csc_array(
-        (
-            np.ones(matrix.nnz, bool),
-            (np.repeat(own, np.diff(matrix.indptr)), senders[matrix.indices]),
-        ),
-        (len(own), len(needs)),
-    )
-    layout = {"panels": np.array(panels), "send_rows": wanted.indices, "send_starts": wanted.indptr}
-    save_record(store, str(block), layout | {"degrees": degrees})
-    return needs
+    def add(
+        self, senders: Span, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """All entries whose columns lie in the next range of blocks. Repeated ones are summed.
+
+        `rows` count within this block, and `columns` over all nodes.
+        """
+        size, first = len(self.degrees), self.block_nodes[self.block]
+        # The diagonal is stored even where it is zero, so that a shift costs nothing.
+        own = np.arange(size if senders[0] <= self.block < senders[1] else 0, dtype=np.int32)
+        needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
+        entries = np.concatenate([weights / self.degrees[rows], self.lonely[own]], dtype=np.float32)
+        places = places.astype(np.int32)
+        matrix = sparse.csc_array(
+            (entries, (np.concatenate([rows, own]), places)), (size, len(needed))
+        )
+        del entries, places
+
+        starts = np.searchsorted(needed, self.block_nodes[senders[0] : senders[1] + 1])
+        self.needs[slice(*senders)] = np.diff(starts)
+        # By symmetry, the nodes that another block needs are those with an edge into it.
+        for low, high in pairwise(matrix.indptr[starts]):
+            touched = np.zeros(size, bool)
+            touched[matrix.indices[low:high]] = True
+            self.wanted.append(np.flatnonzero(touched).astype(np.int32))
+        for low, high in consecutive_groups(np.diff(starts), self.panel_rows):
+            part = matrix[:, starts[low] : starts[high]].tocsr()
+            owners = np.repeat(np.arange(size, dtype=np.int32), np.diff(part.indptr))
+            diagonal = np.flatnonzero(needed[starts[low] + part.indices] == first + owners)
+            csr = {"data": part.data, "indices": part.indices, "indptr": part.indptr}
+            key = f"{self.block}.{len(self.panels)}"
+            save_record(self.store, key, csr | {"diagonal": diagonal.astype(np.int32)})
+            self.panels.append((senders[0] + low, senders[0] + high))
+
+    def finish(self) -> np.ndarray:
+        """Return the count of nodes that this block needs from each."""
+        layout = {
+            "panels": np.array(self.panels),
+            "send_rows": np.concatenate(self.wanted),
+            "send_starts": np.cumsum([0, *map(len, self.wanted)]),
+            "degrees": self.degrees,
+        }
+        save_record(self.store, str(self.block), layout)
+        return self.needs
 
 
 @dataclass(frozen=True)
@@ -85,9 +103,10 @@ class GraphOperator:
     def of_matrix(cls, affinity: sparse.csr_array) -> GraphOperator:
         """A graph that fits in memory, as one block."""
         engine, size, entries = Engine.in_memory(), affinity.shape[0], affinity.tocoo()
-        store, bounds = engine.scratch / "matrix", np.array([0, size])
-        needs = save_graph_block(store, 0, bounds, entries.row, entries.col, entries.data, size)
-        return cls(engine, store, needs[:, None])
+        store = engine.scratch / "matrix"
+        writer = BlockWriter(store, 0, np.array([0, size]), affinity.sum(axis=1, dtype=float), size)
+        writer.add((0, 1), entries.row, entries.col, entries.data)
+        return cls(engine, store, writer.finish()[:, None])
 
     @property
     def size(self) -> int:

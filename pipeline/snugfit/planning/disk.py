@@ -53,7 +53,7 @@ class Footprint:
         disk = {"copy": kept}
         reduction = 8 * used_columns(work) * (work.dimensions + 6)
         sampled = sample_rows((work.rows, work.columns), work.sparse_values) * work.values_per_row
-        disk["sample"] = kept + 20 * sampled + reduction
+        disk["sample"] = kept + (36 if work.sparse_values else 9) * sampled + reduction
         kept += 2 * reduction + 10**4 * work.dimensions
         disk["reduce"] = kept = kept + rows * (4 * work.dimensions + ID_BYTES * work.has_ids)
         if model.graph_rows:

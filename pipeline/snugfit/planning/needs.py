@@ -13,13 +13,18 @@ from snugfit.preparation import projection, reduction, sampling, scaling
 from snugfit.solvers import exact, landmarks, lank, nystrom, spgd_svt
 
 READ_VALUES = 2**20
+READ_BYTES = 10 * 10**6
 COPY_READ_BYTES = 16 * 10**6  # of reading our own copy of an input
 LEFT_BY_COPYING = 10 * 10**6
 FEWEST_ANCHORS = 128
 
 
 def read_rows(work: Workload) -> int:
-    return max(1, READ_VALUES // work.stored_values)
+    """Fewer where some stretch of sparse rows is much fuller than the rest."""
+    rows = max(1, READ_VALUES // work.stored_values)
+    while work.read_bytes and work.read_bytes(rows) - work.read_bytes(1) > READ_BYTES:
+        rows = max(1, rows // 2)
+    return rows
 
 
 def reading_needs(work: Workload, block_rows: int, copy_input: bool) -> dict[str, Need]:
@@ -37,7 +42,7 @@ def fitting_needs(
     """In the order in which the stages run."""
     rows, p = min(block_rows, work.rows), work.dimensions
     reading = reading_needs(work, rows, copy_input)
-    held = model_held(model, work, rows) + copy_input * LEFT_BY_COPYING
+    held = model_held(model, work, rows) + copy_input * (LEFT_BY_COPYING + work.staging_imports)
     needs = {"copy": reading.pop("copy")} if copy_input else {}
     needs |= {"sample": _sample_need(work, copy_input)} | reading
 
@@ -142,7 +147,9 @@ def _reduction_held(work: Workload, copy_input: bool) -> int:
     columns = used_columns(work)
     directions = columns * work.dimensions if work.dimensions < columns else 0
     return (
-        (4 if work.sparse_values else 8) * directions + 24 * columns + copy_input * LEFT_BY_COPYING
+        (4 if work.sparse_values else 8) * directions
+        + 24 * columns
+        + copy_input * (LEFT_BY_COPYING + work.staging_imports)
     )
 
 
@@ -154,4 +161,8 @@ def _sample_need(work: Workload, copy_input: bool) -> Need:
     )
     task = sampling.sampling_bytes(_read_bytes(work, copy_input), work.values_per_row)
     piece = sampling.sampling_bytes(0, work.values_per_row)
-    return Need(task + 8 * work.columns, learning + piece, copy_input * LEFT_BY_COPYING)
+    return Need(
+        task + 8 * work.columns,
+        learning + piece,
+        copy_input * (LEFT_BY_COPYING + work.staging_imports),
+    )

@@ -161,7 +161,7 @@ def refuse_disk(needed: int, limits: Limits) -> None:
         remedy = "The smallest that works is --disk" if given else "Free some, or pass --disk"
         raise BudgetError(
             f"{size_text(limits.disk)} of disk cannot hold the results. "
-            f"{remedy} {math.ceil(needed / 1e6)}MB."
+            f"{remedy} {math.ceil(1.02 * needed / 1e6) + 2}MB."
         )
 
 

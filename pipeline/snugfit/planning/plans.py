@@ -23,6 +23,7 @@ class Workload:
     read_bytes: Callable[[int], int] | None = None
     chunk_rows: int = 1
     staging_memory: int = 0
+    staging_imports: int = 0
     staging_disk: int = 0
     settled: bool = False  # it has been copied, or will be read in place
     remote: bool = False  # the scratch is on an object store, where each request is slow

@@ -92,7 +92,7 @@ def projection_bytes(columns: int, directions: int) -> int:
 
 
 def _slab(columns: int) -> int:
-    return max(16, SLAB_VALUES // columns)
+    return max(8, SLAB_VALUES // columns)
 
 
 def _times_in_place(basis: np.ndarray, small: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ MOST_ROWS = 2**15
 WIDE_COLUMNS = 2048
 SPARSE_DENSITY = 0.1
 PIECE_VALUES = 2**19
+UNEVENNESS = 3
 
 
 def sparse_values_per_row(source: Source) -> float | None:
@@ -59,8 +60,11 @@ class Sample:
 
     def thinned(self, rows: int, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """About that many rows, evenly spaced, as a dense matrix."""
-        step = -(-len(self) // rows)
-        return np.concatenate([as_dense(p[::step][:, columns]) for p in self], dtype=np.float64)
+        step, seen, parts = -(-len(self) // rows), 0, []
+        for piece in self:
+            parts.append(as_dense(piece[-seen % step :: step][:, columns]).astype(np.float64))
+            seen += piece.shape[0]
+        return np.concatenate(parts)
 
 
 def draw_sample(
@@ -73,7 +77,7 @@ def draw_sample(
     starts = strata[:-1] + (lottery(np.arange(len(room)), seed) * room).astype(np.int64)
     runs = list(zip(starts.tolist(), (starts + lengths).tolist(), strict=True))
     step = max(1, int(PIECE_VALUES / (lengths[0] * (sparse_values or columns))))
-    task = functools.partial(_read_runs, source, sparse_values is not None)
+    task = functools.partial(_read_runs, source, sparse_values)
     pieces = engine.map("sample", task, [runs[i : i + step] for i in range(0, len(runs), step)])
 
     # Copies would pull the statistics their way, so each distinct row counts once.
@@ -88,7 +92,7 @@ def sampling_bytes(source_read: int, values_per_row: float) -> int:
     return source_read + int(3 * 8 * max(PIECE_VALUES, 8 * values_per_row))
 
 
-def _read_runs(source: Source, as_sparse: bool, runs: list[Span]) -> Record:
+def _read_runs(source: Source, sparse_values: float | None, runs: list[Span]) -> Record:
     parts = []
     while runs:
         # Runs that share a stored chunk are read together: decoding it is the cost.
@@ -98,14 +102,21 @@ def _read_runs(source: Source, as_sparse: bool, runs: list[Span]) -> Record:
         for start, stop in together:
             run = block[start - first : stop - first]
             refuse_non_finite(source, start, run)
-            parts.append(as_csr(run) if as_sparse else as_dense(run).copy())
-    if not as_sparse:
+            parts.append(_within(run, sparse_values) if sparse_values else as_dense(run).copy())
+    if not sparse_values:
         values = np.concatenate(parts)
         return {"values": values, "hashes": row_hashes(values)}
     matrix = sparse.vstack(parts, format="csr")
     marks = matrix @ np.sin(np.arange(1.0, matrix.shape[1] + 1))
     csr = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
     return csr | {"hashes": marks}
+
+
+def _within(run: Rows, usual_values: float) -> sparse.csr_array:
+    """The run's first rows, up to a few times its share of values: some rows are far longer."""
+    matrix = sparse.csr_array(_floating(run))
+    fitting = np.searchsorted(matrix.indptr, UNEVENNESS * usual_values * matrix.shape[0], "right")
+    return as_csr(matrix[: max(1, fitting - 1)])
 
 
 def _floating(rows: Rows) -> Rows:

@@ -224,7 +224,7 @@ def learn_sparse_scaling(sample: Sample, scale: str, metric: str) -> tuple[Scali
 
 
 def _statistic_rows(columns: int) -> int:
-    return max(64, STATISTIC_VALUES // columns)
+    return max(24, STATISTIC_VALUES // columns)
 
 
 def scaling_bytes(rows: int, columns: int, is_sparse: bool) -> int:

@@ -46,9 +46,11 @@ class Libsvm(Copyable):
     def fingerprint(self) -> str:
         return digest(stamp(self.path), self.like)
 
+    def staging_imports(self) -> int:
+        return IMPORT_BYTES if "sklearn" not in sys.modules else 10 * PIECE
+
     def staging_memory(self) -> int:
-        imports = IMPORT_BYTES if "sklearn" not in sys.modules else 10 * PIECE
-        return imports + PIECE_COPIES * (PIECE // 2 + self.line_bytes) + WRITER_BYTES
+        return self.staging_imports() + PIECE_COPIES * (PIECE // 2 + self.line_bytes) + WRITER_BYTES
 
     def staging_disk(self) -> int:
         return int(self.shape[0] * (12 * self.values_per_row + 16)) + 4 * PIECE
