@@ -10,6 +10,7 @@ from typing import Any
 from snugfit.caller import Caller
 from snugfit.classifier.priors import class_shares
 from snugfit.execution.engine import Engine
+from snugfit.execution.memory import release_freed_memory
 from snugfit.fitting import Fitting
 from snugfit.intake import describe_input, readable, settled
 from snugfit.job import Job, modules_for, start_job
@@ -196,6 +197,7 @@ class _Fit:
         mode, _ = reduction_mode(options, *shape)
         count = shape[0] if mode == "span" else sample_rows(shape, sparse_values)
         sample = draw_sample(engine, self.source, count, sparse_values, options.seed)
+        release_freed_memory()  # what reading took must not add to what learning takes
         return learn_reduction(
             sample,
             is_sparse=sparse_values is not None,

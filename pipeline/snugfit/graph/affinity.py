@@ -109,12 +109,12 @@ def build_graph(
 
 
 def linking_bytes(block_rows: int, dimensions: int, neighbors: int) -> int:
-    return block_rows * (4 * dimensions + 110 * (neighbors + 1))
+    return block_rows * (4 * dimensions + 135 * (neighbors + 1))
 
 
 def symmetrising_bytes(block_rows: int, neighbors: int) -> int:
     """A block's own edges, and as many again in each group of senders."""
-    return block_rows * (neighbors + 1) * (22 + 2 * 76)
+    return block_rows * (neighbors + 1) * (22 + 2 * 90)
 
 
 def _search_own_block(search: Search, own: Store, item: tuple[int, int]) -> Record:

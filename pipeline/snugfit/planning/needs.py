@@ -155,9 +155,11 @@ def _reduction_held(work: Workload, copy_input: bool) -> int:
 
 def _sample_need(work: Workload, copy_input: bool) -> Need:
     columns = used_columns(work)
+    is_sparse = work.sparse_values is not None
     learning = max(
-        scaling.scaling_bytes(work.rows, work.columns, work.sparse_values is not None),
-        projection.projection_bytes(columns, work.dimensions) * (work.dimensions < columns),
+        scaling.scaling_bytes(work.rows, work.columns, is_sparse),
+        projection.projection_bytes(work.rows, columns, work.dimensions, is_sparse)
+        * (work.dimensions < columns),
     )
     task = sampling.sampling_bytes(_read_bytes(work, copy_input), work.values_per_row)
     piece = sampling.sampling_bytes(0, work.values_per_row)

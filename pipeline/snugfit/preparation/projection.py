@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from snugfit.kernels import gram, leading_eigenpairs, squared_norms, tiles, whitening
-from snugfit.preparation.sampling import as_dense
+from snugfit.preparation.sampling import MOST_ROWS, as_dense
 from snugfit_storage.source import Rows
 
 FEWEST, MOST = 50, 128  # directions that `auto` keeps
@@ -13,7 +13,8 @@ UNREDUCED = 64  # columns up to which `auto` does not project
 EXPLAINED = 0.8
 SPARE = 16
 POWER_STEPS = 3
-SLAB_VALUES = 2**21
+PIECE_ROWS = 32  # fewer, and adding up the products would cost more than forming them
+SLAB_VALUES = 2**20
 NARROW = 1024  # columns up to which the covariance is formed
 
 
@@ -84,15 +85,19 @@ def spanning_directions(moments: Moments) -> np.ndarray:
     return np.ascontiguousarray(_orthonormal(basis))
 
 
-def projection_bytes(columns: int, directions: int) -> int:
+def projection_bytes(rows: int, columns: int, directions: int, is_sparse: bool) -> int:
     covariance = 8 * columns**2 * (columns <= NARROW)
     width = directions + SPARE
-    slabs = 3 * min(width, _slab(columns))
-    return covariance + 4 * columns * (width + max(slabs, directions)) + 4 * 8 * width**2
+    slab = min(width, _slab(columns))
+    tall = (
+        columns * (width + max(4 * slab + 2 * PIECE_ROWS * (not is_sparse), directions))
+        + 2 * min(rows, MOST_ROWS) * slab * is_sparse
+    )
+    return covariance + 4 * tall + 4 * 8 * width**2
 
 
 def _slab(columns: int) -> int:
-    return max(8, SLAB_VALUES // columns)
+    return max(36, SLAB_VALUES // columns)
 
 
 def _times_in_place(basis: np.ndarray, small: np.ndarray) -> np.ndarray:

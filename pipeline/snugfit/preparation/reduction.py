@@ -80,12 +80,18 @@ def learn_reduction(
         scaling, unit = learn(sample, scale, metric)
 
     def pieces() -> Iterator[Rows]:
+        waiting: list[Rows] = []
         for piece in sample:
             with np.errstate(over="ignore"):
                 scaled = scaling(piece).astype(np.float32, copy=False)
             values = scaled if isinstance(scaled, np.ndarray) else scaled.data
             np.clip(values, -LARGEST, LARGEST, out=values)
-            yield scaled
+            waiting.append(scaled)
+            if is_sparse or sum(map(len, waiting)) >= projection.PIECE_ROWS:
+                yield scaled if len(waiting) == 1 else np.concatenate(waiting)
+                waiting = []
+        if waiting:
+            yield np.concatenate(waiting)
 
     columns = len(scaling.gain)
     moments = projection.Moments(pieces, columns)

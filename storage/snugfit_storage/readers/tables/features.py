@@ -28,6 +28,7 @@ from snugfit_storage.source import TableOptions
 from snugfit_storage.store import Store
 
 READ_AHEAD_BYTES = 64 * PIECE
+SPARSE_WIDENING, SPARSE_MARGIN = 4, 64
 
 
 class TableInput(Copyable):
@@ -42,7 +43,7 @@ class TableInput(Copyable):
         self._require_features(self.features)
         self.outcomes = {feature.name: _expected(feature) for feature in self.features}
         self.shape = (table.rows, max(1, sum(map(_expected_width, self.features))))
-        self.values_per_row = self.shape[1]
+        self.values_per_row = self._raw_width() if self._is_sparse(self.shape[1]) else self.shape[1]
         settled = all(f.fitted or f.kind in ("number", "vector") for f in self.features)
         self.shape_is_exact = table.rows_are_exact and settled
         self.only_vectors = all(feature.kind == "vector" for feature in self.features)
@@ -84,8 +85,10 @@ class TableInput(Copyable):
         return self._own_bytes() + max(map(self.table.reading_memory, narrowest))
 
     def staging_disk(self) -> int:
-        raw = sum(feature.width for feature in self.features)
-        row = (raw + self.shape[1]) * self.dtype.itemsize + 2 * ID_BYTES * len(self.texts)
+        raw = self._raw_width()
+        has_categories = any(feature.kind == "category" for feature in self.features)
+        encoded = SPARSE_WIDENING * raw + SPARSE_MARGIN if has_categories else raw
+        row = (raw + encoded) * self.dtype.itemsize + 2 * ID_BYTES * len(self.texts)
         return self.shape[0] * row + 4 * PIECE
 
     def scan(
@@ -135,7 +138,12 @@ class TableInput(Copyable):
             texts = (
                 a if a is None else a.read(start, start + step) for a in (ids_array, labels_array)
             )
-            yield Batch(encoder.encode(parts[0] if len(parts) == 1 else np.hstack(parts)), *texts)
+            values = encoder.encode(parts[0] if len(parts) == 1 else np.hstack(parts))
+            yield Batch(_compressed(values) if self._is_sparse(encoder.width) else values, *texts)
+
+    def _is_sparse(self, encoded_width: int) -> bool:
+        """Whether one-hot columns would fill the disk with zeros."""
+        return encoded_width > SPARSE_WIDENING * self._raw_width() + SPARSE_MARGIN
 
     def _raw_width(self) -> int:
         return sum(feature.width for feature in self.features)
@@ -201,6 +209,12 @@ class TableInput(Copyable):
         self.schema = {"columns": columns, "id_column": self.roles.id_column}
         if self.features[0].fitted:
             self.schema = self.like
+
+
+def _compressed(values: np.ndarray) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(values)
 
 
 def _read_ahead(blocks: Iterator[Block]) -> Iterator[Block]:
