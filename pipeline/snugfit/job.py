@@ -67,6 +67,7 @@ class Job:
         if self._client is not None:
             found = cluster.inspect_workers(self._client, self._modules, snugfit.__version__)
             self._runner = ClusterRunner(self._client, found.threads)
+            self._stack.enter_context(cluster.tuned_allocators(self._client))
             threads = options.threads or max(found.threads.values())
             return Resources(
                 memory, self.caller.used(), threads, SLACK_ELSEWHERE, len(found.threads), found.room

@@ -5,11 +5,11 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from snugfit.execution.memory import MMAP_THRESHOLD, TRIM_THRESHOLD
+from snugfit.execution.memory import MMAP_THRESHOLD, TRIM_THRESHOLD, reuse_freed_memory
 from snugfit_storage.errors import SnugfitError, import_extra
 from snugfit_storage.store import Store, without_credentials
 
@@ -116,6 +116,16 @@ def inspect_workers(client: Any, modules: Sequence[str], version: str) -> Worker
         )
     threads = {address: count for address, (_, count, _) in found.items()}
     return Workers(threads, min(room for _, _, room in found.values()))
+
+
+@contextmanager
+def tuned_allocators(client: Any) -> Iterator[None]:
+    client.run(reuse_freed_memory, True)
+    try:
+        yield
+    finally:
+        with suppress(Exception):  # the cluster may be why the job is ending
+            client.run(reuse_freed_memory, False)
 
 
 def require_shared(client: Any, folders: Sequence[Store], inputs: Sequence[Any]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+USUAL_MMAP_THRESHOLD = 128 * 2**10
 MMAP_THRESHOLD = 32 * 2**20
 TRIM_THRESHOLD = 64 * 2**20
 
@@ -74,6 +75,18 @@ def share_one_arena() -> None:
         libc.mallopt(M_ARENA_MAX, 1)
         libc.mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD)
         libc.mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD)
+
+
+def reuse_freed_memory(wanted: bool) -> None:
+    """Lift Dask's trim threshold on a worker, or put it back.
+
+    It makes every temporary array a system call, which nearly doubles the time of a fit.
+    """
+    given = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if (libc := _glibc()) and given.isdecimal() and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        libc.mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD if wanted else USUAL_MMAP_THRESHOLD)
+        libc.mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD // 2 if wanted else int(given))
+        libc.malloc_trim(0)
 
 
 def release_freed_memory() -> None:
