@@ -4,6 +4,7 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from cases import SCALABLE, accuracy, blobs, digits, few_labels, fit, many_digits, public_set
 from snugfit.classifier import ridge
+from snugfit.classifier.settling import settle
 
 
 def test_held_out_scores_equal_refitting_without_the_row(monkeypatch):
@@ -163,3 +164,14 @@ def test_copies_of_labelled_rows_get_their_label():
     codes = random.integers(40, size=6000)
     truth = random.integers(3, size=40)[codes]
     assert accuracy(fit(codes[:, None], few_labels(truth, 2000)), truth) == 1
+
+
+def test_settling_mends_a_boundary_through_a_cluster_and_leaves_other_data_alone():
+    values, truth = blobs([500, 500, 500])
+    spoilt = np.where(values[:, 0] > np.quantile(values[:500, 0], 0.98), 1, 0)[:500]
+    predicted = np.concatenate([spoilt, truth[500:]])
+    coefficients, intercepts = settle(values, predicted, 3)
+    np.testing.assert_array_equal((values @ coefficients + intercepts).argmax(axis=1), truth)
+    assert (
+        settle(values[:500], (values[:500, 1] > np.median(values[:500, 1])).astype(int), 2) is None
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from snugfit.classifier import ridge, svm
+from snugfit.classifier import ridge, settling, svm
 from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax, usual_sharpness
 from snugfit.classifier.estimate import summarise
 from snugfit.classifier.features import Features
@@ -20,7 +20,7 @@ from snugfit.classifier.ridge import Expert, Fit, HeldOut
 from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes
 from snugfit.model import Model
-from snugfit.rows import RowBlocks, chunk_spans, drawn
+from snugfit.rows import RowBlocks, chunk_spans, drawn, sample
 from snugfit.solvers.landmarks import LandmarkKernel
 from snugfit_storage.labels import Labels
 from snugfit_storage.records import Record, save_group
@@ -71,8 +71,9 @@ def training_bytes(
     width = columns + dimensions + min(labels, anchors)
     held = min(labels, held_out_rows(anchors, classes))
     task = 16 * width * (width + classes) + 12 * min(labels, PIECE_ROWS) * width + 6 * tile_bytes(1)
+    sampled = 24 * settling.SAMPLE_VALUES  # for settling, or the prior
     solving = 12 * width**2 + eigenpairs_bytes(width) + 12 * held * width
-    return task, solving + 8 * classes * (10 * held + 8 * width) + 80 * labels + 16 * PRIOR_VALUES
+    return task, solving + 8 * classes * (10 * held + 8 * width) + 80 * labels + sampled
 
 
 def classify(
@@ -100,6 +101,13 @@ def classify(
             )
             predictor = replace(predictor, offsets=predictor.offsets + offsets)
             checked["logits"] += offsets
+        elif (
+            model.graph
+            and training.classifier != "svm"
+            and len(labels) <= settling.MOST_LABELS_PER_CLASS * len(counts)
+        ):
+            arrays = {"samples": samples, "points": reduced}
+            predictor = _settled(afresh, predictor, rows, checked, arrays, blocks) or predictor
         return vars(predictor) | checked
 
     learnt = engine.once("classifier", learn)
@@ -192,6 +200,44 @@ def _train(
         "expert_names": np.array([expert.name for expert in experts]),
         "expert_weights": weights,
     }
+
+
+def _settled(
+    engine: Engine,
+    predictor: Predictor,
+    rows: LabelledRows,
+    checked: Record,
+    arrays: Mapping[str, RowArray],
+    blocks: RowBlocks,
+) -> Predictor | None:
+    """A predictor on the graph's clusters, if it does as well on the labels as the held-out one."""
+    classes, columns = len(predictor.offsets), len(predictor.sample_weights)
+    count = min(
+        blocks.rows, settling.SAMPLE_VALUES // max(columns, classes, predictor.anchors.shape[1])
+    )
+    if count < settling.ROWS_PER_CLASS * classes or checked["expert_weights"][0] < 0.5:
+        return None
+    pool = sample(engine, "settle", blocks, arrays, count, 0)
+    predicted = predictor.logits(pool["samples"], pool["points"])[0].argmax(axis=1)
+    if not (found := settling.settle(pool["samples"][:, :columns], predicted, classes)):
+        return None
+    coefficients, intercepts = found
+    scores = (
+        rows.take(np.arange(len(rows.codes)))["samples"][:, :columns] @ coefficients + intercepts
+    )
+    misses = np.sum(checked["logits"].argmax(axis=1) != rows.codes[checked["positions"]])
+    if np.sum(scores.argmax(axis=1) != rows.codes) > misses + np.sqrt(misses):  # beyond chance
+        return None
+    usual = usual_sharpness(scores, rows.codes)
+    factor = fit_sharpness(scores, rows.codes, np.ones(len(scores)), usual)
+    unused = predictor.anchor_weights[:0]
+    return replace(
+        predictor,
+        sample_weights=factor * coefficients,
+        offsets=factor * intercepts,
+        anchor_weights=unused,
+        point_weights=unused,
+    )
 
 
 def _svm_fit(

@@ -152,4 +152,4 @@ def classifying_disk(work: Workload, columns: int, rows: int) -> int:
     width = columns + work.dimensions + min(work.labels, 2048)
     small = 8 * width * (width + 4 * work.classes) * (2 + work.labels // 8192)
     labelled = 4 * work.labels * (3 * (columns + work.dimensions) + 8)
-    return 4 * rows * (work.classes + 1) + labelled + small + 2**22
+    return 4 * rows * (work.classes + 1) + labelled + small + 2**24

@@ -1,0 +1,40 @@
+"""Letting predictions settle on the graph's clusters.
+
+With few labels, a boundary can cut through a cluster. Refitting a sample of rows to their own
+predictions moves it to the gap, like threshold dynamics in the span of the eigenvectors (Merkurjev,
+Kostić and Bertozzi, 2013). That only harms where classes are not clusters, so it is then dropped.
+"""
+
+import numpy as np
+
+from snugfit.kernels import gram
+
+ROUNDS = 4
+SAMPLE_VALUES = 2**20
+ROWS_PER_CLASS = 100  # of the sample, at least
+MOST_LABELS_PER_CLASS = 25  # more place the boundaries well by themselves
+CLEAR_CLUSTERS = 0.85  # the share of the predictions' variance that the eigenvectors must explain
+SURVIVING = 0.7  # of each class's rows, at least
+
+
+def settle(
+    samples: np.ndarray, predicted: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Coefficients and intercepts, or None where the predictions do not follow the clusters."""
+    before, mean = np.bincount(predicted, minlength=classes), samples.mean(axis=0)
+    if before.min() == 0:
+        return None
+    centred = samples - mean
+    products = gram([centred])
+    inverse = np.linalg.inv(products + 1e-4 * np.trace(products) / len(mean) * np.eye(len(mean)))
+    for _ in range(ROUNDS):
+        targets = (predicted[:, None] == np.arange(classes)).astype(np.float32)
+        shares = targets.mean(axis=0)
+        coefficients = (inverse @ (centred.T @ targets)).astype(np.float32)
+        scores = centred @ coefficients
+        if np.sum(scores.var(axis=0)) < CLEAR_CLUSTERS * np.sum(shares * (1 - shares)):
+            return None
+        predicted = (scores + shares).argmax(axis=1)
+    if (np.bincount(predicted, minlength=classes) < SURVIVING * before).any():
+        return None
+    return coefficients, shares - mean @ coefficients
