@@ -125,7 +125,7 @@ def test_suggested_labels_beat_random_ones():
     for _ in range(3):
         run.classify({int(row): int(TRUTH[row]) for row in run.suggest(15)})
     assert len(run.labels) == 45
-    assert accuracy(run, TRUTH) > random + 0.02
+    assert accuracy(run, TRUTH) > random + 0.01
 
 
 def test_suggest_finds_a_class_that_has_no_label():

@@ -51,6 +51,7 @@ class Moments:
                     product += piece.T @ (weights[:, None] ** 2 * (piece @ part))
             product /= self.count
             yield columns, product
+            del part, product
 
     def _weighted(self) -> Iterator[tuple[np.ndarray, Rows]]:
         return zip(self.weights, self.pieces(), strict=True)
@@ -64,6 +65,7 @@ def principal_directions(moments: Moments, count: int | None, seed: int) -> np.n
     for _ in range(POWER_STEPS):
         for slab, product in moments.covariance_times(basis):
             basis[:, slab] = product
+            del product  # before the next is formed
         basis = _orthonormal(basis)
     projected = [basis.T @ product for _, product in moments.covariance_times(basis)]
     variances, rotation = leading_eigenpairs(np.hstack(projected, dtype=np.float64))
@@ -90,7 +92,7 @@ def projection_bytes(rows: int, columns: int, directions: int, is_sparse: bool) 
     width = directions + SPARE
     slab = min(width, _slab(columns))
     tall = (
-        columns * (width + max(4 * slab + 2 * PIECE_ROWS * (not is_sparse), directions))
+        columns * (width + max(4 * slab + 3 * PIECE_ROWS * (not is_sparse), directions))
         + 2 * min(rows, MOST_ROWS) * slab * is_sparse
     )
     return covariance + 4 * tall + 4 * 8 * width**2

@@ -215,7 +215,7 @@ class Sliced(Array):
         return max(1, 2 * PIECE // (self.chunk_bytes + self.chunk_overhead))
 
     def read_bytes(self, rows: int) -> int:
-        return super().read_bytes(rows) + self.packed * (self.chunk_bytes + 12 * PIECE)
+        return super().read_bytes(rows) + self.packed * (self.chunk_bytes + 9 * PIECE)
 
     def unpacking_bytes(self) -> int:
         return super().unpacking_bytes() + self.chunk_bytes
