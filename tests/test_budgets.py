@@ -238,11 +238,17 @@ def test_a_tighter_budget_never_buys_a_larger_model(method, monkeypatch):
     assert by_memory[1].model == by_memory[-1].model
     whole = by_memory[-1]
     by_time = [planned(method, seconds=share * whole.seconds) for share in (0.6, 0.9, 2)]
-    tight = 0.25 if whole.model.graph_rows else 0.5  # a graph first narrows its exchanges
+    tight = 0.2 if whole.model.graph_rows else 0.5  # a graph first narrows its exchanges
     by_disk = [planned(method, disk=share * whole.disk) for share in (tight, 0.7, 2)]
     for plans in (by_time, by_disk):
         assert size(plans[0]) <= size(plans[1]) <= size(plans[2]) == size(whole)
         assert size(plans[0]) < size(whole)
+
+
+def test_a_short_disk_costs_restarts_before_it_costs_rows():
+    model = planned("auto", rows=10**7, disk=24e9).model
+    assert (model.graph_rows, model.iterations) == (10**7, 15)
+    assert planned("auto", rows=10**7, disk=14e9).model.graph_rows <= 10**6
 
 
 def test_a_billion_rows_are_planned_in_a_few_gigabytes():

@@ -9,6 +9,7 @@ from snugfit.graph.search import question_bytes
 from snugfit.planning.needs import node_block_rows, used_columns
 from snugfit.planning.plans import Exchanges, ModelPlan, Workload
 from snugfit.preparation.sampling import sample_rows
+from snugfit.solvers.lanczos import ONE_CYCLE
 from snugfit.solvers.lank import block_width, patch_count
 from snugfit.solvers.nystrom import inner_rank
 from snugfit.solvers.spgd_svt import feature_count
@@ -16,7 +17,7 @@ from snugfit.solvers.spgd_svt import feature_count
 ID_BYTES = 48
 MEMBERSHIP_BYTES = 48  # for each node: which rows it stands for
 EDGE_BYTES = 52  # an edge as found, and twice in the symmetric matrix
-TALL_MATRICES = 6  # that a Lanczos cycle holds at once
+FIRST_TALLS, LATER_TALLS = 2, 6  # matrices that a Lanczos cycle holds at once
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
 CACHED_SHARE = 1 / 11
 
@@ -84,7 +85,8 @@ class Footprint:
 
         products = 8 * (4 * width) ** 2
         kept += products * (2 + model.iterations // 12)
-        solving = TALL_MATRICES * 4 * nodes * width + products * self._node_blocks
+        talls = FIRST_TALLS if model.iterations <= ONE_CYCLE else LATER_TALLS
+        solving = talls * 4 * nodes * width + products * self._node_blocks
         disk["eigenpairs"] = kept + graph + solving + 2 * exchanges.halo_bytes
         kept += 4 * nodes * model.components
         if self.keep_graph:

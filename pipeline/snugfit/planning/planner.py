@@ -18,6 +18,7 @@ from snugfit.planning.disk import Footprint
 from snugfit.planning.plans import ExecutionPlan, ModelPlan, Plan, StagePlan, Workload
 from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit.preparation import projection
+from snugfit.solvers.lanczos import ONE_CYCLE
 from snugfit.units import duration_text, size_text
 from snugfit_storage.errors import BudgetError, SnugfitError
 
@@ -27,6 +28,7 @@ MOST_UNREDUCED = 8192
 LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
 FAIR_ROWS = 50_000  # ranks are lowered before the exploited rows fall below this
 FEWEST_ROWS = 2_000
+MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
 MOST_ANCHORS = 1024
 MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
 TIME_MARGIN = 0.85
@@ -136,13 +138,17 @@ def plan_fit(
     # Much of the time goes on passes that every plan needs, so a little more buys a lot.
     seconds = max(TIME_MARGIN * limits.seconds, 1.1 * least.seconds)
 
+    may_stop_early = not (options.tol or options.iterations)
     for floor in (max(fewest, min(FAIR_ROWS, work.rows // 2)), fewest):
         for lowering in LOWERINGS:
             exploited = work.rows
             while exploited >= floor and (plan := chosen(lowering, exploited)):
+                if plan.disk > limits.disk and plan.model.graph_rows and may_stop_early:
+                    # Restarts triple the scratch, and are worth less than the rows they would cost.
+                    plan = fitting(replace(plan.model, iterations=ONE_CYCLE), resources) or plan
                 if plan.disk <= limits.disk and plan.seconds <= seconds:
                     return plan
-                exploited = int(exploited * 0.8)
+                exploited = min(int(exploited * 0.8), MOST_EXTENDED)
     return min(least, whole, key=lambda plan: plan.disk)
 
 

@@ -23,6 +23,7 @@ from snugfit_storage.records import Record
 # More gain than this in one filter, and float32 loses the weaker wanted directions.
 GAIN = 400
 FIRST_DEGREE = 14
+ONE_CYCLE = FIRST_DEGREE + 1  # passes
 MOST_DEGREE = 40
 LOWEST_CUT = -0.5
 LAPLACIAN = [(1.0, -1.0)]  # I - L: its small eigenvalues keep their digits where λ is near 1

@@ -9,7 +9,7 @@ from scipy import sparse
 from snugfit.graph.affinity import Edges, Graph
 from snugfit.graph.operator import GraphOperator
 from snugfit.kernels import leading_eigenpairs
-from snugfit.solvers.lanczos import FIRST_DEGREE, Eigenpairs, block_lanczos
+from snugfit.solvers.lanczos import ONE_CYCLE, Eigenpairs, block_lanczos
 from snugfit_storage.records import Record
 
 MOST_PATCHES = 2**13
@@ -74,7 +74,7 @@ def graph_eigenpairs(
 ) -> Eigenpairs:
     """The leading pairs, with vectors as f = D^-½u. One cycle takes `usual_seconds`."""
     operator, width = graph.operator, block_width(count)
-    affordable = (FIRST_DEGREE + 1) * (deadline - time.monotonic()) / max(usual_seconds, 0.01)
+    affordable = ONE_CYCLE * (deadline - time.monotonic()) / max(usual_seconds, 0.01)
     limits = {
         "columns": operator.slab_within(halo_bytes, width),
         "passes": int(min(most_passes, max(FEWEST_PASSES, affordable))),
