@@ -10,6 +10,7 @@ from scipy import sparse
 from snugfit.execution.engine import Engine, Results, Span
 from snugfit.kernels import lottery, row_hashes
 from snugfit_storage.errors import SnugfitError
+from snugfit_storage.readers.finite import first_nonfinite
 from snugfit_storage.records import Record
 from snugfit_storage.source import Rows, Source
 
@@ -132,16 +133,11 @@ def as_csr(rows: Rows) -> sparse.csr_array:
 
 
 def refuse_non_finite(source: Source, first_row: int, rows: Rows) -> None:
-    values = rows if isinstance(rows, np.ndarray) else rows.data
-    if values.dtype.kind != "f" or np.isfinite(values).all():
+    if not (place := first_nonfinite(rows)):
         return
-    place = int(np.flatnonzero(~np.isfinite(values))[0])
-    if isinstance(rows, np.ndarray):
-        row, column = divmod(place, rows.shape[1])
-    else:
-        row, column = int(np.searchsorted(rows.indptr, place, "right")) - 1, rows.indices[place]
-    what = "NaN" if np.isnan(values.flat[place]) else "infinity"
+    row, column = place
+    what = "NaN" if np.isnan(rows[row, column]) else "infinity"
     raise SnugfitError(
         f"{source.name} holds {what} at row {first_row + row}, column "
-        f"{source.column_name(int(column))} (counted from 0). Replace the value or drop the row."
+        f"{source.column_name(column)} (counted from 0). Replace the value or drop the row."
     )
