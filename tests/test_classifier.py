@@ -170,8 +170,8 @@ def test_settling_mends_a_boundary_through_a_cluster_and_leaves_other_data_alone
     values, truth = blobs([500, 500, 500])
     spoilt = np.where(values[:, 0] > np.quantile(values[:500, 0], 0.98), 1, 0)[:500]
     predicted = np.concatenate([spoilt, truth[500:]])
-    coefficients, intercepts = settle(values, predicted, 3)
+    given = np.flatnonzero(few_labels(truth, 9) >= 0)
+    coefficients, intercepts = settle(values, predicted, values[given], truth[given], 3)
     np.testing.assert_array_equal((values @ coefficients + intercepts).argmax(axis=1), truth)
-    assert (
-        settle(values[:500], (values[:500, 1] > np.median(values[:500, 1])).astype(int), 2) is None
-    )
+    halves = (values[:500, 1] > np.median(values[:500, 1])).astype(int)
+    assert settle(values[:500], halves, values[:9], halves[:9], 2) is None

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 MOST_SUGGESTIONS = 10_000
 POOL_ROWS = 4000
 LABELLED_ROWS = 2000
-PENALTY = 0.3
+PENALTY = 0.15
 
 
 def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
@@ -121,7 +121,8 @@ def choose(samples: np.ndarray, doubt: np.ndarray, known: np.ndarray, count: int
     hashes, known_hashes = row_hashes(samples), row_hashes(known)
     samples = samples.astype(np.float64)
     covariance = np.linalg.inv(gram([known]) + PENALTY * np.eye(samples.shape[1]))
-    concern = gram([samples], np.sqrt(doubt))
+    # Rows count by the root of their doubt, since a model on few labels is often sure and wrong.
+    concern = gram([samples], np.maximum(doubt, 0) ** 0.25)
     effects = samples @ covariance
     benefit = np.einsum("ij,ij->i", effects @ concern, effects)
     variance = 1 + np.einsum("ij,ij->i", effects, samples)

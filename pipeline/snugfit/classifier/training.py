@@ -219,12 +219,12 @@ def _settled(
         return None
     pool = sample(engine, "settle", blocks, arrays, count, 0)
     predicted = predictor.logits(pool["samples"], pool["points"])[0].argmax(axis=1)
-    if not (found := settling.settle(pool["samples"][:, :columns], predicted, classes)):
+    labelled = rows.take(np.arange(len(rows.codes)))["samples"][:, :columns]
+    found = settling.settle(pool["samples"][:, :columns], predicted, labelled, rows.codes, classes)
+    if not found:
         return None
     coefficients, intercepts = found
-    scores = (
-        rows.take(np.arange(len(rows.codes)))["samples"][:, :columns] @ coefficients + intercepts
-    )
+    scores = labelled @ coefficients + intercepts
     misses = np.sum(checked["logits"].argmax(axis=1) != rows.codes[checked["positions"]])
     if np.sum(scores.argmax(axis=1) != rows.codes) > misses + np.sqrt(misses):  # beyond chance
         return None

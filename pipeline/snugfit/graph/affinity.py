@@ -20,6 +20,9 @@ from snugfit_storage.store import Store
 
 EDGE = np.dtype([("target", np.int64), ("source", np.int64), ("patch", np.int32), ("weight", "f4")])
 TINY_GROUP = 20  # times k: a closed group up to this size is tied to its surroundings
+# Of its weight, for an edge that only one end has chosen. Such edges run from the thin space
+# between clusters into them, and at full weight they tie the clusters together.
+ONE_SIDED = 0.3
 
 
 def edge_weights(distances: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -40,6 +43,18 @@ class Edges:
     store: Store
 
     def of_block(self, block: int) -> Record:
+        """The "sources" in the block, "targets" and "weights". K is these and their mirror."""
+        found = self.chosen(block)
+        mutual = load_record(self.store, f"{block}.mutual")["mutual"]
+        real = found["ids"] >= 0
+        return {
+            "sources": np.nonzero(real)[0].astype(np.int32),
+            "targets": found["ids"][real],
+            "weights": _weakened(found["weights"], mutual)[real],
+        }
+
+    def chosen(self, block: int) -> Record:
+        """A row of "ids" and of "weights" for each node."""
         return load_record(self.store, str(block))
 
     def patches(self, block: int) -> np.ndarray:
@@ -161,15 +176,14 @@ def _link(
             bridges[members] = nodes[at.start] + _nearest_outside(points[at], group)
             # The leak falls with the size, so larger groups keep their place in the spectrum.
             leak = min(0.5, (ids.shape[1] / len(group)) ** 2)
-            strengths[members] = leak * weights[members].sum(axis=1)
+            strengths[members] = leak * weights[members].sum(axis=1) / ONE_SIDED
     ids, weights = np.column_stack([ids, bridges]), np.column_stack([weights, strengths])
 
+    weights /= 2
+    save_record(edges.store, str(block), {"ids": ids, "weights": weights})
     real = ids >= 0
-    sources, targets, halves = np.nonzero(real)[0].astype(np.int32), ids[real], weights[real] / 2
+    sources, targets, halves = np.nonzero(real)[0].astype(np.int32), ids[real], weights[real]
     del points, ids, weights
-    save_record(
-        edges.store, str(block), {"sources": sources, "targets": targets, "weights": halves}
-    )
     save_record(edges.store, f"{block}.patches", {"patches": patches})
     receivers = np.searchsorted(index.block_nodes, targets, "right") - 1
     fields = {"source": nodes[sources], "patch": patches[sources], "weight": halves}
@@ -211,30 +225,56 @@ def _symmetrise(
     inbox: Inbox,
 ) -> Record:
     block, first = inbox.block, block_nodes[inbox.block]
-    own, patches = edges.of_block(block), edges.patches(block)
-    homes = (np.searchsorted(block_nodes, own["targets"], "right") - 1).astype(np.int32)
+    ids, patches = edges.chosen(block)["ids"], edges.patches(block)
+    homes = (np.searchsorted(block_nodes, ids[ids >= 0], "right") - 1).astype(np.int32)
     entries = inbox.counts + np.bincount(homes, minlength=len(inbox.counts))
     groups = consecutive_groups(entries, edge_limit)
 
-    degrees = np.bincount(own["sources"], own["weights"], len(patches)).astype(np.float64)
-    coarse = sparse.csr_array((size, size))
+    mutual, returned = np.zeros(ids.shape, bool), []
+    degrees, coarse = np.zeros(len(patches)), sparse.csr_array((size, size))
     for senders in groups:
         incoming = inbox.read(senders)
-        targets, weights = incoming["target"] - first, incoming["weight"].astype(np.float64)
+        targets = incoming["target"] - first
+        returned.append(_mark_mutual(ids, mutual, targets, incoming["source"]))
+        weights = _weakened(incoming["weight"], returned[-1]).astype(np.float64)
         degrees += np.bincount(targets, weights, len(patches))
         coarse += sparse.csr_array((weights, (patches[targets], incoming["patch"])), (size, size))
         del incoming, targets, weights
+    save_record(edges.store, f"{block}.mutual", {"mutual": mutual})
+    del ids, mutual
+    own = edges.of_block(block)
+    degrees += np.bincount(own["sources"], own["weights"], len(patches))
 
     writer = BlockWriter(matrix, block, block_nodes, degrees, block_rows)
-    for senders in groups:
+    for senders, both in zip(groups, returned, strict=True):
         incoming, outgoing = inbox.read(senders), (homes >= senders[0]) & (homes < senders[1])
         rows = np.concatenate(
             [own["sources"][outgoing], (incoming["target"] - first).astype(np.int32)]
         )
         columns = np.concatenate([own["targets"][outgoing], incoming["source"]])
-        weights = np.concatenate([own["weights"][outgoing], incoming["weight"]])
+        weights = np.concatenate([own["weights"][outgoing], _weakened(incoming["weight"], both)])
         del incoming
         writer.add(senders, rows, columns, weights)
     summed = coarse.tocoo()
     parts = {"weights": summed.data.astype(np.float32), "rows": summed.row, "columns": summed.col}
     return parts | {"needs": writer.finish()}
+
+
+def _mark_mutual(
+    ids: np.ndarray, mutual: np.ndarray, targets: np.ndarray, sources: np.ndarray
+) -> np.ndarray:
+    """Mark the own edges that these incoming ones return, and give the places of those that do."""
+    places = [np.empty(0, np.int32)]
+    for tile in tiles(len(targets), 4 * ids.shape[1]):
+        same = ids.take(targets[tile], axis=0) == sources[tile, None]
+        at, rank = np.divmod(np.flatnonzero(same), ids.shape[1])
+        mutual[targets[tile][at], rank] = True
+        places.append((tile.start + at).astype(np.int32))
+    return np.concatenate(places)
+
+
+def _weakened(weights: np.ndarray, mutual: np.ndarray) -> np.ndarray:
+    """`mutual` is a mask or a list of places."""
+    lighter = weights * np.float32(ONE_SIDED)
+    lighter[mutual] = weights[mutual]
+    return lighter
