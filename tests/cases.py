@@ -127,3 +127,10 @@ def saved(folder, values, labels):
 
 def attributes(run):
     return json.loads((run / "zarr.json").read_text())["attributes"]
+
+
+def exchange_halos(patch):
+    """Plan as for a graph so large that no task can hold a slab of columns."""
+    patch.setattr(
+        "snugfit.planning.planner._choose_slab", lambda model, rows, need, *_: ((0, False), need)
+    )

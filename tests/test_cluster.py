@@ -11,7 +11,18 @@ import zarr
 from distributed import Client, get_task_stream
 
 import snugfit
-from cases import SCALABLE, agreement, command, few_labels, fit, linux_only, many_digits, saved
+from cases import (
+    SCALABLE,
+    agreement,
+    command,
+    exchange_halos,
+    few_labels,
+    fit,
+    linux_only,
+    many_digits,
+    public_set,
+    saved,
+)
 from snugfit import BudgetError, SnugfitError
 from snugfit.execution.cluster import local_cluster
 from snugfit.execution.meter import Meter
@@ -92,6 +103,14 @@ def test_workers_that_cannot_see_the_store_are_named(client):
         fit(VALUES[:500], out="memory://private/run.zarr", client=client)
 
 
+def test_workers_exchange_halos_where_they_cannot_hold_columns(client, tmp_path, monkeypatch):
+    local = fit(VALUES, LABELS, method="lank")
+    exchange_halos(monkeypatch)
+    with healthy_workers(client):
+        run = fit(VALUES, LABELS, out=tmp_path / "run.zarr", client=client, method="lank")
+    assert agreement(run, local) >= 0.999
+
+
 @linux_only
 def test_killing_a_worker_in_each_stage_leaves_the_result_unchanged(tmp_path, monkeypatch):
     inputs = saved(tmp_path, VALUES, LABELS)
@@ -112,6 +131,18 @@ def test_killing_a_worker_in_each_stage_leaves_the_result_unchanged(tmp_path, mo
         )
     assert killed == list(run.attributes["plan"]["stages"])
     np.testing.assert_allclose(run.probability[:], expected.probability[:], atol=1e-4)
+
+
+def test_mnist_with_every_store_on_s3_agrees_with_the_local_run(bucket):
+    values, truth = public_set("mnist")
+    labels = few_labels(truth, 100)
+    zarr.create_array(f"{bucket}/data.zarr", data=values, chunks=(4000, 784))
+    with local_cluster(2, 1, 400 * 10**6) as client:
+        for method in SCALABLE:
+            with healthy_workers(client):
+                out = f"{bucket}/{method}.zarr"
+                run = fit(f"{bucket}/data.zarr", labels, out=out, client=client, method=method)
+            assert agreement(run, fit(values, labels, method=method)) >= 0.99
 
 
 def test_input_scratch_and_output_on_s3(bucket, tmp_path):

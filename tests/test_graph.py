@@ -5,7 +5,17 @@ from scipy import sparse
 from scipy.sparse.linalg import eigsh
 from sklearn.neighbors import NearestNeighbors
 
-from cases import accuracy, agreement, blobs, digits, few_labels, fit, many_digits, public_set
+from cases import (
+    accuracy,
+    agreement,
+    blobs,
+    digits,
+    exchange_halos,
+    few_labels,
+    fit,
+    many_digits,
+    public_set,
+)
 from snugfit.graph.operator import GraphOperator
 from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
 from snugfit.solvers.lank import OneBlock
@@ -80,6 +90,30 @@ def test_blocks_and_threads_change_only_rounding(ties):
     many = fit(values, labels, block_rows=2048, threads=2)
     np.testing.assert_allclose(one.eigenvalues, many.eigenvalues, atol=2e-5)
     assert agreement(one, many) >= 0.999
+
+
+def test_exchanging_halos_agrees_with_tasks_that_hold_whole_columns(monkeypatch):
+    values = many_digits(6000)[0]
+    held = fit(values, method="lank", block_rows=1024, tol=1e-3)
+    exchange_halos(monkeypatch)
+    exchanged = fit(values, method="lank", block_rows=1024, tol=1e-3)
+    assert held.attributes["plan"]["execution"]["held_columns"] > 0
+    assert exchanged.attributes["plan"]["execution"]["held_columns"] == 0
+    np.testing.assert_allclose(held.eigenvalues, exchanged.eigenvalues, atol=1e-7)
+    np.testing.assert_allclose(held.virtual_samples[:], exchanged.virtual_samples[:], atol=1e-3)
+
+
+@pytest.mark.parametrize("block_rows", [256, 4096])
+def test_the_kept_graph_has_the_documented_weights(tmp_path, block_rows):
+    values = np.random.default_rng(0).normal(size=(1500, 12))
+    _, affinity, points = graph_fit(values, tmp_path, block_rows=block_rows, iterations=5)
+    found = NearestNeighbors(n_neighbors=10).fit(points).kneighbors_graph(mode="distance")
+    squares = found.toarray() ** 2
+    ratios = squares / squares.max(axis=1, keepdims=True)
+    chosen = np.where(squares > 0, np.exp(-4 * np.maximum(ratios, 0.5)), 0)
+    expected = (chosen + chosen.T) / 2 * np.where(chosen * chosen.T > 0, 1, 0.3)
+    differs = ~np.isclose(affinity.toarray(), expected, rtol=0.01)
+    assert differs.sum() < 0.005 * affinity.nnz  # near ties for the last place
 
 
 def test_each_component_has_an_eigenvalue_of_one():

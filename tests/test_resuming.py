@@ -12,7 +12,16 @@ import numpy as np
 import pytest
 
 import snugfit
-from cases import agreement, command, few_labels, fit, linux_only, many_digits, saved
+from cases import (
+    agreement,
+    command,
+    exchange_halos,
+    few_labels,
+    fit,
+    linux_only,
+    many_digits,
+    saved,
+)
 from snugfit import SnugfitError
 from snugfit_storage import locks
 from snugfit_storage.store import LocalStore, open_store
@@ -53,7 +62,11 @@ def changes(fail_at=None, error=Died):
         def changed(store, *arguments):
             if fail_at is not None and len(made) >= fail_at:
                 raise error
-            made.append(change.__name__)
+            place = store.path.parts[-2:]  # a resumed job's pass that verifies is no work repeated
+            is_receipt = (
+                change.__name__ == "write" and place[0] == "receipts" and "verify" not in place
+            )
+            made.append("receipt" if is_receipt else change.__name__)
             return change(store, *arguments)
 
         return changed
@@ -84,9 +97,10 @@ def signalled(moment, number, *arguments):
 
 @linux_only
 def test_kills_at_twenty_seeded_moments_all_resume(tmp_path):
-    whole, count = undisturbed(tmp_path)
-    inputs = saved(tmp_path, VALUES, LABELS)
-    for moment in np.random.default_rng(0).choice(count - 12, 20, replace=False):
+    with changes() as made:
+        whole = fit(VALUES, LABELS, out=tmp_path / "undisturbed.zarr", **SMALL)
+    inputs, publishing = saved(tmp_path, VALUES, LABELS), made.index("hand_over") - 5
+    for moment in np.random.default_rng(0).choice(publishing, 20, replace=False):
         out = tmp_path / f"{moment}.zarr"
         killed = signalled(
             moment, signal.SIGKILL, "fit", *inputs, "--out", out, "--block-rows", 1024
@@ -104,11 +118,31 @@ def test_kills_at_twenty_seeded_moments_all_resume(tmp_path):
 )
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
 def test_finished_blocks_are_not_done_again_even_under_another_budget(tmp_path, share, options):
-    whole, count = stop_at(share, tmp_path / "run.zarr", tmp_path, **options)
-    with changes() as made:
+    with changes() as needed:
+        whole = fit(VALUES, LABELS, out=tmp_path / "undisturbed.zarr", **SMALL | options)
+    with changes(int(share * len(needed))) as before:
+        fit(VALUES, LABELS, out=tmp_path / "run.zarr", **SMALL | options)
+    with changes() as after:
         run = fit(VALUES, LABELS, out=tmp_path / "run.zarr", memory="150MB", threads=2, **options)
     assert run.attributes["cost"]["resumed"]
-    assert made.count("write") < (1.1 - share) * count + 40
+    # Only the classifier's passes over a few rows may be done twice.
+    assert (before + after).count("receipt") <= needed.count("receipt") + 7
+    np.testing.assert_array_equal(run.virtual_samples[:], whole.virtual_samples[:])
+
+
+@pytest.mark.parametrize("halos_first", [False, True])
+@pytest.mark.parametrize("share", [0.35, 0.5, 0.65])
+def test_the_eigenpairs_resume_with_more_or_less_room_for_columns(tmp_path, share, halos_first):
+    with pytest.MonkeyPatch.context() as patch:
+        if halos_first:
+            exchange_halos(patch)
+        whole, _ = stop_at(share, tmp_path / "run.zarr", tmp_path, tol=1e-3)
+    assert list((tmp_path / "run.zarr.work").glob("*/scratch/eigenpairs/decisions/coarse"))
+    with pytest.MonkeyPatch.context() as patch:
+        if not halos_first:
+            exchange_halos(patch)
+        run = fit(VALUES, LABELS, out=tmp_path / "run.zarr", tol=1e-3, **SMALL)
+    assert run.attributes["cost"]["resumed"]
     np.testing.assert_array_equal(run.virtual_samples[:], whole.virtual_samples[:])
 
 

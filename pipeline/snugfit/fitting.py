@@ -90,7 +90,7 @@ class Fitting:
         return {"solver": solver, "classes": labels.classes, "summary": summary}
 
     def _graph_part(self, reduced: RowArray) -> tuple[GraphEmbedding, Membership, dict[str, Any]]:
-        sizes, seed = self.plan.model, self.options.seed
+        sizes, execution, seed = self.plan.model, self.plan.execution, self.options.seed
         with self.stage("index") as engine:
             index, members = build_index(
                 engine,
@@ -109,7 +109,7 @@ class Fitting:
                 engine,
                 index,
                 patches=patches,
-                search_blocks=self.plan.execution.exchanges.search_blocks,
+                search_blocks=execution.exchanges.search_blocks,
                 block_rows=self.blocks.block_rows,
                 seed=seed,
                 **search,
@@ -117,11 +117,11 @@ class Fitting:
             graph_scratch = graph.operator.store, graph.edges.store
         with self.stage("eigenpairs") as engine:
             pairs = graph_eigenpairs(
-                graph.on(engine),
+                graph.on(engine, execution.held_columns, execution.holds_matrix),
                 count=sizes.components,
                 tolerance=sizes.tolerance,
                 most_passes=sizes.iterations,
-                halo_bytes=self.plan.execution.exchanges.halo_bytes,
+                halo_bytes=execution.exchanges.halo_bytes,
                 deadline=self._deadline_for("eigenpairs"),
                 usual_seconds=self.plan.stages["eigenpairs"].seconds,
                 seed=seed,

@@ -276,11 +276,13 @@ def filesystem_of(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path inside it."""
     import fsspec
 
+    # Other processes write to the same places, so a cached listing would be wrong.
+    options: dict[str, Any] = {"use_listings_cache": False}
     if url.startswith("s3://"):
         import_extra("s3fs", "s3", "An s3:// address")
+        options["max_concurrency"] = 1  # or each read first asks for the object's size
     try:
-        # Other processes write to the same places, so a cached listing would be wrong.
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+        return fsspec.core.url_to_fs(url, **options)
     except (ValueError, ImportError) as error:
         raise SnugfitError(f"Cannot open {without_credentials(url)}: {error}") from None
 

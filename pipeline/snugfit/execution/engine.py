@@ -93,6 +93,10 @@ class Engine:
             self.runner.run(name, jobs, self.slots, self.meter.advance)
         return Results(receipts, len(listed))
 
+    def in_turn(self, name: str, step: Callable[[Item], None], items: Iterable[Item]) -> None:
+        """Like `map`, with the same receipts, for steps that run here and start passes of tasks."""
+        replace(self, runner=ThreadRunner(), slots=1).map(name, step, items)
+
     def once(self, name: str, compute: Callable[[], Record]) -> Record:
         """Compute here, and keep the result: another attempt might round or decide otherwise."""
         decisions = self.scratch / "decisions"

@@ -11,7 +11,8 @@ from scipy import sparse
 from snugfit.execution.engine import Engine, consecutive_groups, spans
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.graph.index import NodeIndex
-from snugfit.graph.operator import BlockWriter, GraphOperator
+from snugfit.graph.matrix import BlockWriter
+from snugfit.graph.operator import GraphOperator
 from snugfit.graph.regions import k_means
 from snugfit.graph.search import Nearest, Search
 from snugfit.kernels import DistancesTo, tiles
@@ -67,8 +68,11 @@ class Graph:
     edges: Edges
     coarse: sparse.csr_array  # K summed over patches of close nodes
 
-    def on(self, engine: Engine) -> Graph:
-        return replace(self, operator=replace(self.operator, engine=engine))
+    def on(self, engine: Engine, held_columns: int, holds_matrix: bool) -> Graph:
+        operator = replace(
+            self.operator, engine=engine, held_columns=held_columns, holds_matrix=holds_matrix
+        )
+        return replace(self, operator=operator)
 
 
 def build_graph(
@@ -186,8 +190,14 @@ def _link(
     del points, ids, weights
     save_record(edges.store, f"{block}.patches", {"patches": patches})
     receivers = np.searchsorted(index.block_nodes, targets, "right") - 1
-    fields = {"source": nodes[sources], "patch": patches[sources], "weight": halves}
-    return reverse.scatter(block, receivers, target=targets, **fields)
+    return reverse.scatter(
+        block,
+        receivers,
+        target=targets,
+        source=nodes[sources],
+        patch=patches[sources],
+        weight=halves,
+    )
 
 
 def closed_groups(neighbours: np.ndarray, largest: int) -> list[np.ndarray]:

@@ -14,7 +14,8 @@ from snugfit.execution.exchange import Exchange, Inbox, Pieces, positions_by_key
 from snugfit.execution.tall import Tall
 from snugfit.graph.affinity import edge_weights
 from snugfit.graph.index import Membership, NodeIndex, write_node_array
-from snugfit.graph.operator import GraphOperator, block_degrees
+from snugfit.graph.matrix import block_degrees
+from snugfit.graph.operator import GraphOperator
 from snugfit.graph.search import Nearest, Search
 from snugfit.rows import RowBlocks
 from snugfit.solvers.lanczos import Eigenpairs

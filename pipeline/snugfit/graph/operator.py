@@ -1,7 +1,11 @@
-"""The graph as an operator on tall matrices, with halo exchange between blocks.
+"""The graph as an operator on tall matrices.
 
 It applies P = D⁻¹K to f = D^-½u, and takes inner products weighted by D. That is L = D^-½ K D^-½
 on u, but a block needs only its own degrees.
+
+Columns do not mix, so a polynomial is applied a slab of them at a time. Where a task can hold a
+slab for all nodes, it takes that slab through every step alone. Otherwise each step is a pass over
+the blocks, which exchange their halos through the store. Both give the same bits.
 """
 
 from __future__ import annotations
@@ -14,82 +18,23 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from snugfit.execution.engine import Engine, Span, consecutive_groups
+from snugfit.execution.engine import Engine, Span, spans
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.execution.tall import StoredTall, Tall, materialise
+from snugfit.graph.matrix import (
+    PANEL_BLOCKS,
+    BlockWriter,
+    Factor,
+    block_degrees,
+    block_layout,
+    block_product,
+    load_panel,
+)
 from snugfit.kernels import gram, tile_bytes
-from snugfit_storage.records import Record, load_record, save_record
+from snugfit_storage.records import Record
 from snugfit_storage.store import Store
 
-PANEL_BLOCKS = 2  # a block reads its halo in panels of at most this many blocks' worth of rows
-Factor = tuple[float, float]  # (root, scale) stands for scale × (L - root)
-
-
-class BlockWriter:
-    """Stores a block of a symmetric K, normalised, as panels of columns.
-
-    Entries come a few blocks of columns at a time, so hubs cannot make a block too large to build.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        block: int,
-        block_nodes: np.ndarray,
-        degrees: np.ndarray,
-        block_rows: int,
-    ) -> None:
-        self.store, self.block, self.block_nodes = store, block, block_nodes
-        self.lonely = degrees == 0  # only where the graph has a single node
-        self.degrees, self.panel_rows = degrees + self.lonely, PANEL_BLOCKS * block_rows
-        self.needs = np.zeros(len(block_nodes) - 1, np.int64)  # nodes, from each block
-        self.panels: list[Span] = []
-        self.wanted: list[np.ndarray] = []  # for each block, the nodes that it needs from this one
-
-    def add(
-        self, senders: Span, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
-    ) -> None:
-        """All entries whose columns lie in the next range of blocks. Repeated ones are summed.
-
-        `rows` count within this block, and `columns` over all nodes.
-        """
-        size, first = len(self.degrees), self.block_nodes[self.block]
-        # The diagonal is stored even where it is zero, so that a shift costs nothing.
-        own = np.arange(size if senders[0] <= self.block < senders[1] else 0, dtype=np.int32)
-        needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
-        entries = np.concatenate([weights / self.degrees[rows], self.lonely[own]], dtype=np.float32)
-        places = places.astype(np.int32)
-        matrix = sparse.csc_array(
-            (entries, (np.concatenate([rows, own]), places)), (size, len(needed))
-        )
-        del entries, places
-
-        starts = np.searchsorted(needed, self.block_nodes[senders[0] : senders[1] + 1])
-        self.needs[slice(*senders)] = np.diff(starts)
-        # By symmetry, the nodes that another block needs are those with an edge into it.
-        for low, high in pairwise(matrix.indptr[starts]):
-            touched = np.zeros(size, bool)
-            touched[matrix.indices[low:high]] = True
-            self.wanted.append(np.flatnonzero(touched).astype(np.int32))
-        for low, high in consecutive_groups(np.diff(starts), self.panel_rows):
-            part = matrix[:, starts[low] : starts[high]].tocsr()
-            owners = np.repeat(np.arange(size, dtype=np.int32), np.diff(part.indptr))
-            diagonal = np.flatnonzero(needed[starts[low] + part.indices] == first + owners)
-            csr = {"data": part.data, "indices": part.indices, "indptr": part.indptr}
-            key = f"{self.block}.{len(self.panels)}"
-            save_record(self.store, key, csr | {"diagonal": diagonal.astype(np.int32)})
-            self.panels.append((senders[0] + low, senders[0] + high))
-
-    def finish(self) -> np.ndarray:
-        """Return the count of nodes that this block needs from each."""
-        layout = {
-            "panels": np.array(self.panels),
-            "send_rows": np.concatenate(self.wanted),
-            "send_starts": np.cumsum([0, *map(len, self.wanted)]),
-            "degrees": self.degrees,
-        }
-        save_record(self.store, str(self.block), layout)
-        return self.needs
+EVERY_COLUMN = 2**16
 
 
 @dataclass(frozen=True)
@@ -97,7 +42,9 @@ class GraphOperator:
     engine: Engine
     store: Store
     sent: np.ndarray  # senders × receivers: rows that move at each step, a block's own included
-    slab: int = 2**16  # columns that are exchanged together
+    slab: int = EVERY_COLUMN  # columns that are worked on together
+    held_columns: int = 0  # that one task has room for, over all nodes
+    holds_matrix: bool = False  # it has room for the matrix too, and reads that only once
 
     @classmethod
     def of_matrix(cls, affinity: sparse.csr_array) -> GraphOperator:
@@ -106,34 +53,49 @@ class GraphOperator:
         store = engine.scratch / "matrix"
         writer = BlockWriter(store, 0, np.array([0, size]), affinity.sum(axis=1, dtype=float), size)
         writer.add((0, 1), entries.row, entries.col, entries.data)
-        return cls(engine, store, writer.finish()[:, None])
+        sent = writer.finish()[:, None]
+        return cls(engine, store, sent, held_columns=EVERY_COLUMN, holds_matrix=True)
 
     @property
     def size(self) -> int:
         return int(np.trace(self.sent))
 
     def slab_within(self, limit: int, columns: int) -> int:
-        """The columns to exchange together, so that one step's halos take at most `limit` bytes."""
+        """A slab that a task can hold, if any, and whose halos take at most `limit` bytes."""
         slabs = -(-columns // max(1, limit // int(4 * self.sent.sum())))
-        return -(-columns // slabs)
+        return min(-(-columns // slabs), self.held_columns or columns)
 
     def polynomial(self, name: str, tall: Tall, factors: Sequence[Factor]) -> StoredTall:
-        """Apply the product of the factors: one pass for each."""
-        engine, blocks = self.engine.within(name), range(len(self.sent))
+        """Apply the product of the factors: one pass over the matrix for each."""
+        engine = self.engine.within(name)
         result = StoredTall(engine.scratch / "result", tall.columns, self.slab)
-        for first in range(0, tall.columns, self.slab):
-            columns = slice(first, min(tall.columns, first + self.slab))
-            row = np.dtype((np.float32, (columns.stop - first,)))
-            steps = [f"{first}.{step}" for step in range(len(factors))]
-            halos = [Exchange(engine.scratch / step, row, len(blocks)) for step in steps]
-            post = functools.partial(_post, self.store, tall, columns, halos[0])
-            engine.map(f"{first}.post", post, blocks)
-            targets: list[Exchange | StoredTall] = [*halos[1:], result]
-            for step, factor, halo, target in zip(steps, factors, halos, targets, strict=True):
-                apply = functools.partial(_apply, self.store, factor, target, first)
-                engine.map(step, apply, halo.inboxes(self.sent))
-                engine.discard(halo.store)
+        slabs = spans(tall.columns, self.slab)
+        if self.slab <= self.held_columns:
+            sizes = self.sent.diagonal().tolist()
+            task = functools.partial(
+                _apply_alone, self.store, sizes, self.holds_matrix, tall, factors, result
+            )
+            engine.map("slabs", task, slabs)
+        else:
+            step = functools.partial(self._apply_by_blocks, engine, tall, factors, result)
+            engine.in_turn("slabs", step, slabs)
+        engine.discard(engine.scratch / "halos")  # an attempt with less memory may have left some
         return result
+
+    def _apply_by_blocks(
+        self, engine: Engine, tall: Tall, factors: Sequence[Factor], result: StoredTall, slab: Span
+    ) -> None:
+        blocks, first = range(len(self.sent)), slab[0]
+        row = np.dtype((np.float32, (slab[1] - first,)))
+        steps = [f"{first}.{step}" for step in range(len(factors))]
+        halos = [Exchange(engine.scratch / f"halos/{step}", row, len(blocks)) for step in steps]
+        post = functools.partial(_post, self.store, tall, slice(*slab), halos[0])
+        engine.map(f"{first}.post", post, blocks)
+        targets: list[Exchange | StoredTall] = [*halos[1:], result]
+        for step, factor, halo, target in zip(steps, factors, halos, targets, strict=True):
+            apply = functools.partial(_apply, self.store, factor, target, first)
+            engine.map(step, apply, halo.inboxes(self.sent))
+            engine.discard(halo.store)
 
     def gram(self, name: str, talls: Sequence[Tall]) -> np.ndarray:
         """Inner products of the columns of the talls, side by side."""
@@ -151,17 +113,49 @@ class GraphOperator:
 
 
 def operator_bytes(block_rows: int, columns: int, neighbors: int) -> int:
-    """The larger of a step (a halo panel, two products, the entries) and a Gram pass."""
-    step = block_rows * (4 * columns * (PANEL_BLOCKS + 2) + 30 * neighbors)
+    """The larger of a step and a Gram pass."""
+    step = _step_bytes(block_rows, columns, neighbors)
     return max(step, block_rows * 4 * columns * 5 + 4 * tile_bytes(1)) + 3 * 8 * (4 * columns) ** 2
 
 
-def block_degrees(store: Store, block: int) -> np.ndarray:
-    return load_record(store, str(block))["degrees"]
+def slab_bytes(nodes: int, block_rows: int, columns: int, neighbors: int) -> int:
+    """A task that holds a slab: the values before and after a step, and one block's work."""
+    return 8 * nodes * columns + _step_bytes(block_rows, columns, neighbors)
+
+
+def _step_bytes(block_rows: int, columns: int, neighbors: int) -> int:
+    """A panel of the halo, two products, and the entries."""
+    return block_rows * (4 * columns * (PANEL_BLOCKS + 2) + 30 * neighbors + 12 * PANEL_BLOCKS)
+
+
+def _apply_alone(
+    store: Store,
+    sizes: list[int],
+    holds_matrix: bool,
+    tall: Tall,
+    factors: Sequence[Factor],
+    result: StoredTall,
+    slab: Span,
+) -> None:
+    blocks = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
+    counts = [len(block_layout(store, block)["panels"]) for block in range(len(blocks))]
+    load = functools.lru_cache(None if holds_matrix else 0)(functools.partial(load_panel, store))
+    values: np.ndarray = np.empty((sum(sizes), slab[1] - slab[0]), np.float32)
+    for block, rows in enumerate(blocks):
+        values[rows] = tall.read(block, slice(*slab))
+    following = np.empty_like(values)
+    for factor in factors:
+        for block, rows in enumerate(blocks):
+            panels = (load(block, panel) for panel in range(counts[block]))
+            parts = ((panel, values.take(panel["nodes"], axis=0)) for panel in panels)
+            following[rows] = block_product(factor, parts)
+        values, following = following, values
+    for block, rows in enumerate(blocks):
+        result.write(block, values[rows], slab[0])
 
 
 def _post(store: Store, tall: Tall, columns: slice, halos: Exchange, block: int) -> None:
-    _send_halos(load_record(store, str(block)), halos, block, tall.read(block, columns))
+    _send_halos(block_layout(store, block), halos, block, tall.read(block, columns))
 
 
 def _send_halos(layout: Record, halos: Exchange, block: int, values: np.ndarray) -> None:
@@ -177,18 +171,12 @@ def _send_halos(layout: Record, halos: Exchange, block: int, values: np.ndarray)
 def _apply(
     store: Store, factor: Factor, target: Exchange | StoredTall, first_column: int, inbox: Inbox
 ) -> None:
-    root, scale = factor
-    layout = load_record(store, str(inbox.block))
-    total = None
-    for panel, senders in enumerate(layout["panels"].tolist()):
-        part, halo = load_record(store, f"{inbox.block}.{panel}"), inbox.read(senders)
-        data = part["data"] * np.float32(scale)
-        data[part["diagonal"]] -= root * scale
-        shape = len(layout["degrees"]), len(halo)
-        product = sparse.csr_array((data, part["indices"], part["indptr"]), shape) @ halo
-        total = product if total is None else np.add(total, product, out=total)
-        del part, halo, data, product
-    assert total is not None
+    layout = block_layout(store, inbox.block)
+    parts = (
+        (load_panel(store, inbox.block, panel), inbox.read(senders))
+        for panel, senders in enumerate(layout["panels"].tolist())
+    )
+    total = block_product(factor, parts)
     if isinstance(target, Exchange):
         _send_halos(layout, target, inbox.block, total)
     else:

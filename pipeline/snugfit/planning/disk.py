@@ -16,7 +16,7 @@ from snugfit.solvers.spgd_svt import feature_count
 
 ID_BYTES = 48
 MEMBERSHIP_BYTES = 48  # for each node: which rows it stands for
-EDGE_BYTES = 52  # an edge as found, and twice in the symmetric matrix
+EDGE_BYTES = 60  # an edge as found, and twice in the symmetric matrix
 FIRST_TALLS, LATER_TALLS = 2, 6  # matrices that a Lanczos cycle holds at once
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
 CACHED_SHARE = 1 / 11

@@ -1,9 +1,11 @@
 """The memory of each stage, from the formulas that stand beside its kernels."""
 
+from dataclasses import replace
+
 from snugfit.classifier.predictor import prediction_bytes
 from snugfit.classifier.svm import BYTES_PER_VALUE
 from snugfit.classifier.training import held_out_rows, training_bytes
-from snugfit.graph import affinity, embedding, export, index, operator, regions, search
+from snugfit.graph import affinity, embedding, export, index, matrix, operator, regions, search
 from snugfit.kernels import tile_bytes
 from snugfit.model import virtual_sample_bytes
 from snugfit.options import ModelOptions
@@ -82,6 +84,15 @@ def fitting_needs(
             work, model.columns, rows, FEWEST_ANCHORS, options.classifier, held
         )
     return needs
+
+
+def slab_need(
+    model: ModelPlan, block_rows: int, usual: Need, columns: int, with_matrix: bool
+) -> Need:
+    """The eigenpairs' `usual` need, where tasks hold these columns for all nodes."""
+    nodes, k = model.graph_rows, model.neighbors
+    task = operator.slab_bytes(nodes, node_block_rows(model, block_rows), columns, k)
+    return replace(usual, task=max(usual.task, task + with_matrix * matrix.matrix_bytes(nodes, k)))
 
 
 def model_held(model: ModelPlan, work: Workload, block_rows: int) -> int:

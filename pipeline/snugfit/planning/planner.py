@@ -19,6 +19,7 @@ from snugfit.planning.plans import ExecutionPlan, ModelPlan, Plan, StagePlan, Wo
 from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit.preparation import projection
 from snugfit.solvers.lanczos import ONE_CYCLE
+from snugfit.solvers.lank import block_width
 from snugfit.units import duration_text, size_text
 from snugfit_storage.errors import BudgetError, SnugfitError
 
@@ -31,6 +32,9 @@ FEWEST_ROWS = 2_000
 MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
 MOST_ANCHORS = 1024
 MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
+WIDE_SLABS, SLAB, NARROW_SLABS = (36, 18), 12, (9, 4)
+SLAB_VALUES = 2**24  # a few seconds of work, which a killed job loses
+SMALL_GRAPH = 2**17
 TIME_MARGIN = 0.85
 TALL_CHUNK_ROWS, TALL_CHUNK_VALUES = 2**17, 2**23
 
@@ -246,6 +250,23 @@ def choose_reading(
     return None
 
 
+def _choose_slab(
+    model: ModelPlan, block_rows: int, usual: Need, resources: Resources, remote: bool
+) -> tuple[tuple[int, bool], Need]:
+    """The columns that a task holds, and whether with the matrix, where no core is left idle."""
+    slots = resources.slots(usual)
+    tasks = min(slots * max(1, resources.workers), -(-model.graph_rows // block_rows))
+    widths = [*(wide for wide in WIDE_SLABS if wide * model.graph_rows <= SLAB_VALUES), SLAB]
+    # Where a pass costs mostly its requests, it pays to hold the matrix and even a narrow slab.
+    slow_passes = remote or model.graph_rows <= SMALL_GRAPH
+    for with_matrix in (True, False) if slow_passes else (False,):
+        for columns in [*widths, *NARROW_SLABS * slow_passes]:
+            need = needs.slab_need(model, block_rows, usual, columns, with_matrix)
+            if tasks * columns <= block_width(model.components) and resources.slots(need) == slots:
+                return (columns, with_matrix), need
+    return (0, False), usual
+
+
 def _plan_execution(
     model: ModelPlan, work: Workload, options: ModelOptions, resources: Resources, limits: Limits
 ) -> Plan | None:
@@ -253,6 +274,11 @@ def _plan_execution(
     if not (found := choose_reading(work, resources, needs_at, limits.block_rows)):
         return None
     copy_input, block_rows, stages = found
+    slab = 0, False
+    if model.graph_rows:
+        slab, stages["eigenpairs"] = _choose_slab(
+            model, block_rows, stages["eigenpairs"], resources, work.remote
+        )
     footprint = Footprint(model, work, block_rows, copy_input, options.keep_graph)
     exchanges = footprint.exchanges(limits.disk, resources.workers)
     disk = footprint.stages(exchanges)
@@ -270,5 +296,7 @@ def _plan_execution(
         for name, need in stages.items()
     }
     where = resources.threads, resources.workers
-    execution = ExecutionPlan(block_rows, needs.read_rows(work), copy_input, *where, exchanges)
+    execution = ExecutionPlan(
+        block_rows, needs.read_rows(work), copy_input, *where, exchanges, *slab
+    )
     return Plan(work.sizes, resources.budget, model, execution, planned)

@@ -84,6 +84,8 @@ class ExecutionPlan:
     threads: int
     workers: int
     exchanges: Exchanges
+    held_columns: int = 0  # of the eigenvectors, that one task holds for all nodes
+    holds_matrix: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,119 @@
+"""The matrix P = D⁻¹K as it is stored: blocks of rows, each in panels of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from snugfit.execution.engine import Span, consecutive_groups
+from snugfit_storage.records import Record, load_record, save_record
+from snugfit_storage.store import Store
+
+PANEL_BLOCKS = 2  # a block reads its halo in panels of at most this many blocks' worth of rows
+Factor = tuple[float, float]  # (root, scale) stands for scale × (P - root)
+
+
+class BlockWriter:
+    """Stores a block of a symmetric K, normalised, as panels of columns.
+
+    Entries come a few blocks of columns at a time, so hubs cannot make a block too large to build.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        block: int,
+        block_nodes: np.ndarray,
+        degrees: np.ndarray,
+        block_rows: int,
+    ) -> None:
+        self.store, self.block, self.block_nodes = store, block, block_nodes
+        self.lonely = degrees == 0  # only where the graph has a single node
+        self.degrees, self.panel_rows = degrees + self.lonely, PANEL_BLOCKS * block_rows
+        self.needs = np.zeros(len(block_nodes) - 1, np.int64)  # nodes, from each block
+        self.panels: list[Span] = []
+        self.wanted: list[np.ndarray] = []  # for each block, the nodes that it needs from this one
+
+    def add(
+        self, senders: Span, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """All entries whose columns lie in the next range of blocks. Repeated ones are summed.
+
+        `rows` count within this block, and `columns` over all nodes.
+        """
+        size, first = len(self.degrees), self.block_nodes[self.block]
+        last_node = self.block_nodes[-1]
+        # The diagonal is stored even where it is zero, so that a shift costs nothing.
+        own = np.arange(size if senders[0] <= self.block < senders[1] else 0, dtype=np.int32)
+        needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
+        entries = np.concatenate([weights / self.degrees[rows], self.lonely[own]], dtype=np.float32)
+        places = places.astype(np.int32)
+        matrix = sparse.csc_array(
+            (entries, (np.concatenate([rows, own]), places)), (size, len(needed))
+        )
+        del entries, places
+
+        starts = np.searchsorted(needed, self.block_nodes[senders[0] : senders[1] + 1])
+        self.needs[slice(*senders)] = np.diff(starts)
+        # By symmetry, the nodes that another block needs are those with an edge into it.
+        for low, high in pairwise(matrix.indptr[starts]):
+            touched = np.zeros(size, bool)
+            touched[matrix.indices[low:high]] = True
+            self.wanted.append(np.flatnonzero(touched).astype(np.int32))
+        for low, high in consecutive_groups(np.diff(starts), self.panel_rows):
+            part = matrix[:, starts[low] : starts[high]].tocsr()
+            owners = np.repeat(np.arange(size, dtype=np.int32), np.diff(part.indptr))
+            diagonal = np.flatnonzero(needed[starts[low] + part.indices] == first + owners)
+            csr = {"data": part.data, "indices": part.indices, "indptr": part.indptr}
+            nodes = needed[starts[low] : starts[high]].astype(np.min_scalar_type(last_node))
+            names = {"diagonal": diagonal.astype(np.int32), "nodes": nodes}
+            save_record(self.store, f"{self.block}.{len(self.panels)}", csr | names)
+            self.panels.append((senders[0] + low, senders[0] + high))
+
+    def finish(self) -> np.ndarray:
+        """Return the count of nodes that this block needs from each."""
+        layout = {
+            "panels": np.array(self.panels),
+            "send_rows": np.concatenate(self.wanted),
+            "send_starts": np.cumsum([0, *map(len, self.wanted)]),
+        }
+        save_record(self.store, f"{self.block}.degrees", {"degrees": self.degrees})
+        save_record(self.store, str(self.block), layout)
+        return self.needs
+
+
+def block_degrees(store: Store, block: int) -> np.ndarray:
+    return load_record(store, f"{block}.degrees")["degrees"]
+
+
+def block_layout(store: Store, block: int) -> Record:
+    """The blocks that each of its "panels" spans, and the rows that it sends to each block."""
+    return load_record(store, str(block))
+
+
+def load_panel(store: Store, block: int, panel: int) -> Record:
+    """A CSR matrix, with the "nodes" that its columns stand for."""
+    return load_record(store, f"{block}.{panel}")
+
+
+def block_product(factor: Factor, parts: Iterable[tuple[Record, np.ndarray]]) -> np.ndarray:
+    """One block of the factor times a tall matrix, from each panel and the rows of its nodes."""
+    root, scale = factor
+    total = None
+    for panel, halo in parts:
+        data = panel["data"] * np.float32(scale)
+        data[panel["diagonal"]] -= root * scale
+        shape = len(panel["indptr"]) - 1, len(halo)
+        product = sparse.csr_array((data, panel["indices"], panel["indptr"]), shape) @ halo
+        total = product if total is None else np.add(total, product, out=total)
+        del panel, halo, data, product
+    assert total is not None
+    return total
+
+
+def matrix_bytes(nodes: int, neighbors: int) -> int:
+    """An entry for each end of an edge and for the diagonal, each with its column's node."""
+    return nodes * (12 * (2 * neighbors + 3) + 4 * neighbors)
