@@ -265,3 +265,12 @@ def test_plan_prints_json_and_writes_nothing(large, tmp_path):
 def test_help_imports_no_numerical_library():
     script = "import sys, snugfit.cli; print({'numpy', 'scipy', 'dask', 'zarr'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@linux_only
+def test_ingest_refuses_too_small_a_budget_before_it_writes_and_keeps_the_one_it_names(tmp_path):
+    np.savetxt(tmp_path / "x.csv", many_digits(3000)[0], delimiter=",", fmt="%d")
+    arguments = "ingest", tmp_path / "x.csv", tmp_path / "x.zarr"
+    budget = smallest_memory(*arguments)
+    assert [path.name for path in tmp_path.iterdir()] == ["x.csv"]
+    assert peak_of(*arguments, "--memory", f"{budget}MB") <= budget * MB

@@ -2,6 +2,7 @@ import csv
 import gc
 import io
 import json
+import os
 import pickle
 import shutil
 
@@ -21,9 +22,11 @@ from cases import (
     digits,
     few_labels,
     fit,
+    linux_only,
     many_digits,
 )
 from snugfit import DamagedError, SnugfitError
+from snugfit_storage.store import LocalStore
 
 VALUES, TRUTH = digits()
 LABELS = few_labels(TRUTH, 60)
@@ -118,14 +121,15 @@ def test_refused_labels_leave_the_run_as_it_was(path):
 
 def test_suggested_labels_beat_random_ones():
     run = fit(VALUES)
-    random = np.mean(
-        [accuracy(run.classify(few_labels(TRUTH, 45, s), True), TRUTH) for s in range(5)]
-    )
-    run = fit(VALUES)
-    for _ in range(3):
-        run.classify({int(row): int(TRUTH[row]) for row in run.suggest(15)})
-    assert len(run.labels) == 45
-    assert accuracy(run, TRUTH) > random + 0.01
+    random = [accuracy(run.classify(few_labels(TRUTH, 45, s), True), TRUTH) for s in range(20)]
+    suggested = []
+    for seed in range(3):
+        run = fit(VALUES, seed=seed)
+        for _ in range(3):
+            run.classify({int(row): int(TRUTH[row]) for row in run.suggest(15)})
+        assert len(run.labels) == 45
+        suggested.append(accuracy(run, TRUTH))
+    assert np.mean(suggested) > np.mean(random) + 0.02
 
 
 def test_suggest_finds_a_class_that_has_no_label():
@@ -174,6 +178,41 @@ def test_the_labelling_loop_from_the_command_line(tmp_path):
     assert (
         (tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines()[1].startswith("r0,d0,")
     )
+
+
+@pytest.mark.parametrize("names", [["=1+1", "a, b", "007"], [-3, 0, 12]])
+def test_the_labels_that_a_run_prints_give_a_new_fit_the_same_labels(tmp_path, names):
+    import pandas as pd
+
+    values, truth = blobs([200, 200, 200])
+    table = pd.DataFrame(values, index=pd.Index([f"-r{row}" for row in range(600)], name="id"))
+    run = fit(table.rename(columns=str), out=tmp_path / "run.zarr")
+    assert "no labels yet" in command("labels", tmp_path / "run.zarr").stderr
+    given = {row: names[truth[row]] for row in range(0, 600, 20)}
+    run.classify(given).classify({20: names[2]})
+    (tmp_path / "held.csv").write_text(command("labels", tmp_path / "run.zarr").stdout)
+    sheet = pd.read_csv(tmp_path / "held.csv")
+    assert sheet["row"][sheet["belief"].idxmin()] == 20
+    again = fit(table.rename(columns=str), tmp_path / "held.csv").labels
+    found = dict(zip(again.rows.tolist(), (again.classes[c] for c in again.codes), strict=True))
+    assert found == given | {20: names[2]}
+
+
+@linux_only
+def test_new_labels_reach_the_disk_before_the_old_ones_go(path, monkeypatch):
+    events, sync, remove = [], os.fsync, LocalStore.remove
+    monkeypatch.setattr(
+        os,
+        "fsync",
+        lambda file: (events.append(os.path.realpath(f"/proc/self/fd/{file}")), sync(file)),
+    )
+    monkeypatch.setattr(
+        LocalStore, "remove", lambda store, key="": (events.append(key), remove(store, key))
+    )
+    snugfit.open_run(path).classify({0: 3})
+    before = events[: events.index("model/labels")]
+    for name in ("labels/rows/c.0", "labels/codes/c.0", f"{path.name}/zarr.json"):
+        assert any(event.endswith(name) for event in before), name
 
 
 def test_a_lost_chunk_is_an_error_and_not_zeros(path):

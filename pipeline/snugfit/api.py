@@ -59,23 +59,20 @@ def ingest(
     """Copy any readable input to a well-chunked Zarr store, and return its shape."""
     caller = Caller.now()
     from snugfit.execution.meter import Meter
+    from snugfit.units import memory_refusal
     from snugfit_storage.ingest import ingest
+    from snugfit_storage.readers import open_input
     from snugfit_storage.source import TableOptions
 
     table, job = take_options(TableOptions, options), take_options(JobOptions, options)
     refuse_unknown(options)
     meter = Meter(quiet=job.quiet, baseline=caller.baseline, started=caller.started)
     with meter.stage("ingest"):
-        memory = caller.room(job.memory)
-        return ingest(
-            source,
-            dest,
-            table=table,
-            memory=memory,
-            budget=caller.allowed(job.memory),
-            overwrite=overwrite,
-            advance=meter.advance,
-        ).shape
+        found = open_input(source, table)
+        room = caller.room(job.memory)
+        if (lacking := found.staging_memory() - room) > 0:
+            raise memory_refusal(f"reading {found.name}", caller.allowed(job.memory) + lacking)
+        return ingest(found, dest, memory=room, overwrite=overwrite, advance=meter.advance).shape
 
 
 def _checked(data: Any, labels: Any, options: dict[str, Any]) -> tuple[FitRequest, JobOptions]:

@@ -63,6 +63,8 @@ def build_parser() -> argparse.ArgumentParser:
     suggest.add_argument("--seed", type=int, default=0, metavar="N")
     _job(suggest)
 
+    command("labels", "print the labels that a run holds, as a labels CSV", "run")
+
     export = command(
         "export", "write ids, class names and probabilities to .csv, .parquet or .h5", "run", "file"
     )

@@ -71,11 +71,17 @@ def _predict(run: str, **options: Any) -> None:
 
 
 def _suggest(run: str, show: list[str] | None, data: str | None, **options: Any) -> None:
-    from snugfit.suggestion import write_sheet
+    from snugfit.sheets import write_suggestions
 
     opened = snugfit.open_run(run)
     memory = options["memory"] and parse_size(options["memory"], "--memory")
-    write_sheet(sys.stdout, opened, opened.suggest(**options), show or [], data, memory)
+    write_suggestions(sys.stdout, opened, opened.suggest(**options), show or [], data, memory)
+
+
+def _labels(run: str) -> None:
+    from snugfit.sheets import write_held_labels
+
+    write_held_labels(sys.stdout, snugfit.open_run(run))
 
 
 def _export(run: str, file: str, **options: Any) -> None:
@@ -101,6 +107,7 @@ COMMANDS: dict[str, Any] = {
     "evaluate": _evaluate,
     "predict": _predict,
     "suggest": _suggest,
+    "labels": _labels,
     "export": _export,
     "report": _report,
     "ingest": _ingest,

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import functools
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from snugfit.caller import Caller
 from snugfit.execution.engine import Span
 from snugfit.job import Job
 from snugfit.kernels import gram, lottery, row_hashes
 from snugfit.planning.resources import Need
 from snugfit.planning.run_planner import plan_pass
 from snugfit.rows import CHUNK_BYTES, RowBlocks, chunk_spans, drawn
-from snugfit.units import memory_refusal
 from snugfit_storage.errors import SnugfitError
-from snugfit_storage.export import write_label_sheet
-from snugfit_storage.readers import open_input, show_columns
 from snugfit_storage.records import Record
 from snugfit_storage.rowarray import RowArray
 
@@ -57,36 +53,6 @@ def suggest(run: Run, count: int, seed: int, job: Job) -> np.ndarray:
         pool = engine.map("pool", task, items).joined()
         chosen = choose(pool["samples"], pool["doubt"], pool["known"], count)
     return pool["rows"][chosen]
-
-
-def write_sheet(
-    stream: IO[str],
-    run: Run,
-    rows: np.ndarray,
-    show: list[str],
-    data: str | None,
-    memory: int | None,
-) -> None:
-    """The rows as a labels CSV to fill in, with the present guess and some columns of the input."""
-    extra: dict[str, Any] = {}
-    if run.classes:
-        chances = run.probability[rows]
-        extra["predicted"] = np.array(run.classes, object)[chances.argmax(axis=1)]
-        extra["confidence"] = [f"{chance:.2f}" for chance in chances.max(axis=1)]
-    if show:
-        caller = Caller.now()
-        if not (data := data or run.attributes.get("input")):
-            raise SnugfitError("The run does not know where its input is. Name it with --data.")
-        reading = open_input(data).staging_memory()
-        if (lacking := reading - caller.room(memory)) > 0:
-            raise memory_refusal("showing columns", caller.allowed(memory) + lacking)
-        shown = show_columns(data, show, rows.tolist())
-        extra |= {
-            f"{name} (data)" if name in extra else name: cells for name, cells in shown.items()
-        }
-    write_label_sheet(
-        stream, rows.tolist(), None if run.ids is None else list(run.ids[rows]), extra
-    )
 
 
 def _pool_block(

@@ -6,7 +6,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
@@ -208,14 +209,15 @@ def to_pandas(
 
 def write_label_sheet(
     stream: IO[str],
-    rows: Sequence[int],
-    ids: Sequence[str] | None,
-    extra: Mapping[str, Sequence[Any]],
+    rows: Sequence[int] | np.ndarray,
+    ids: Iterable[str] | None,
+    extra: Mapping[str, Iterable[Any]],
+    labels: Iterable[Any] | None = None,
 ) -> None:
-    """A labels CSV with `label` left blank. `ids` and `extra` have one entry for each of `rows`."""
-    own: dict[str, Any] = {"row": rows, "id": ids, "label": [""] * len(rows)}
+    """A labels CSV, blank without `labels`. All have one entry for each of `rows`."""
+    own: dict[str, Any] = {"row": rows, "id": ids, "label": labels or [""] * len(rows)}
     shown = [f"{name} (data)" if name.strip().lower() in own else name for name in extra]
     own = {name: cells for name, cells in own.items() if cells is not None}
     header = unique_names("The sheet", [*own, *shown])
-    for cells in (header, *zip(*own.values(), *extra.values(), strict=True)):
+    for cells in chain([header], zip(*own.values(), *extra.values(), strict=True)):
         stream.write(",".join(csv_cell(cell_text(cell)) for cell in cells) + "\n")

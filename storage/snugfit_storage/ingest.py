@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
-from snugfit_storage.errors import BudgetError, SnugfitError
+from snugfit_storage.errors import SnugfitError
 from snugfit_storage.locks import exclusive
 from snugfit_storage.places import refuse_overlap
 from snugfit_storage.readers.copies import SCRATCH, Batch, Copyable, open_copy
@@ -28,23 +27,15 @@ def ingest(
     *,
     table: TableOptions = NO_OPTIONS,
     memory: int,
-    budget: int | None = None,
     overwrite: bool = False,
     advance: Callable[[int], object] = lambda rows: None,
 ) -> Source:
     """Copy `source`, which may be an opened `Input`, adding at most `memory` bytes to the process.
 
-    `budget` is the user's --memory, where `memory` is what is left of it.
+    That must be at least the input's `staging_memory`.
     An earlier store at `dest` is replaced only once the new one is whole.
     """
-    before, budget = _resident(), budget or memory
     found = cast(Copyable, source if isinstance(source, Input) else open_input(source, table))
-    memory -= max(0, _resident() - before)
-    if (lacking := found.staging_memory() - memory) > 0:
-        raise BudgetError(
-            f"Reading {found.name} needs more memory. "
-            f"Pass at least --memory {math.ceil((budget + lacking) / 1e6) + 2}MB."
-        )
     store = open_store(dest)
     work = store.sibling(".work")
     draft = work / "ingest"
@@ -60,12 +51,6 @@ def ingest(
         finally:
             draft.remove()
     return open_copy(store)
-
-
-def _resident() -> int:
-    import psutil
-
-    return psutil.Process().memory_info().rss
 
 
 def _refuse_occupied(store: Store, overwrite: bool) -> None:

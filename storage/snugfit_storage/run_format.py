@@ -68,7 +68,10 @@ def publish(
     present = [member for member in members if (source / member).names()]
     pending = {"from": staged, "new": present, "gone": sorted(set(members) - set(present))}
     marks = {"producer": PRODUCER, "format_version": FORMAT_VERSION, "complete": False}
+    # All else can be computed again. The labels and the names of their classes cannot.
+    (source / "model/labels").sync()
     write_group(run, attributes | marks | {"pending": pending})
+    (run / METADATA).sync()
     finish_publishing(run)
 
 
@@ -93,6 +96,7 @@ def finish_publishing(run: Store) -> None:
             run.remove(member)
             (source / member).hand_over(run / member)
     write_group(run, attributes | {"complete": True})
+    (run / METADATA).sync()
     source.remove()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import errno
 import os
 import re
 import shutil
@@ -38,6 +39,9 @@ class Store(ABC):
             else:
                 waiting += [f"{key}/{name}" for name in (self / key).names()]
         return copied
+
+    def sync(self) -> None:  # noqa: B027 - only a file system holds writes back
+        """Wait until what was written here would survive a power cut."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "owner"}
@@ -113,6 +117,20 @@ class LocalStore(Store):
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
+
+    def sync(self) -> None:
+        if not self.path.exists():
+            return
+        for path in (*self.path.rglob("*"), self.path, self.path.parent):
+            if os.name == "posix" or path.is_file():  # Windows cannot open a folder
+                descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+                try:
+                    os.fsync(descriptor)
+                except OSError as error:
+                    if error.errno != errno.EINVAL:  # some network file systems cannot
+                        raise
+                finally:
+                    os.close(descriptor)
 
     def read(self, key: str) -> bytes:
         return (self.path / key).read_bytes()

@@ -103,10 +103,3 @@ def test_the_input_and_other_folders_are_never_written_to(tmp_path):
         assert cause in refusal(ingest, source / "X", dest, memory=MEMORY, overwrite=True)
     assert sorted(tmp_path.rglob("*")) == before
     refuse_overlap(source, tmp_path / "data/x.zarr2")
-
-
-def test_too_small_a_budget_is_refused_before_anything_is_written(tmp_path):
-    message = refusal(ingest, X, tmp_path / "x.zarr", memory=10**6)
-    assert not list(tmp_path.iterdir())
-    megabytes = int(message.rpartition(" ")[2].removesuffix("MB."))
-    assert ingest(X, tmp_path / "x.zarr", memory=megabytes * 10**6).shape == X.shape
