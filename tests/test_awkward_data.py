@@ -146,3 +146,36 @@ def test_measurements_still_count_beside_thousands_of_one_hot_columns():
     run = fit(table, few_labels(truth, 200))
     assert accuracy(run, truth) > 0.95
     assert agreement(run.predict(table), run) > 0.99
+
+
+def sentence_embeddings(random):
+    values = random.normal(size=(1500, 384))
+    values[:, [7, 127, 223]] *= 1e-8
+    return values
+
+
+def pooled_activations(random):
+    active = np.maximum(0, random.normal(size=(1500, 2048)) + random.normal(-1, 1, 2048))
+    return active * random.lognormal(0, 0.4, 2048)
+
+
+def two_units(random):
+    return random.normal(size=(1500, 600)) * np.repeat([1000, 1], 300)
+
+
+def one_loud_column(random):
+    return random.normal(size=(1500, 600)) * np.append(25, np.ones(599))
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (sentence_embeddings, "shared unit"),
+        (pooled_activations, "shared unit"),
+        (two_units, "mixed units"),
+        (one_loud_column, "mixed units"),
+    ],
+)
+def test_embeddings_keep_their_proportions_and_wide_tables_do_not(make, expected):
+    run = fit(make(np.random.default_rng(0)), method="nysck", landmarks=16)
+    assert run.attributes["preparation"].startswith(expected)

@@ -18,6 +18,7 @@ from snugfit_storage.source import Rows
 STATISTIC_VALUES = 2**20
 MOST_SPARSE_COLUMNS = 2**16
 MOST_MEASURED = 256  # columns of a wide table that are not flags
+EMBEDDING_COLUMNS = 100
 FLAG_GAP = 2.0  # between the two values of a flag, as for a balanced one that is standardised
 NONE = np.empty(0)
 
@@ -153,11 +154,21 @@ def has_mixed_units(ordered: np.ndarray) -> bool:
     tail = len(ordered) // 20
     if len(busy) and np.median((ranges - 8 * (ordered[-1 - tail] - ordered[tail]))[is_busy]) > 0:
         return True  # heavy tails, whose ranges say nothing of their units
+    if _is_embedding(ranges, busy):
+        return False
     usual = np.quantile(ranges[varying], 0.5, method="lower")
     chance = 1 + 20 / len(ordered)  # the ranges of a few rows differ widely by themselves
     uneven = ranges.max() > 4 * chance * usual
     uneven |= len(busy) > 1 and busy.max() > 6 * chance * busy.min()
     return bool(uneven) and not _falls_like_principal_components(ordered[:, varying])
+
+
+def _is_embedding(ranges: np.ndarray, busy: np.ndarray) -> bool:
+    """A network's outputs have dead and loud columns, but hundreds share the spread."""
+    squares = (ranges / ranges.max()) ** 2
+    sharing = squares.sum() ** 2 / (squares @ squares)
+    alike = not len(busy) or 30 * np.quantile(busy, 0.05) > busy.max()
+    return bool(sharing >= EMBEDDING_COLUMNS and alike)
 
 
 def _falls_like_principal_components(columns: np.ndarray) -> bool:
