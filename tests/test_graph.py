@@ -17,6 +17,7 @@ from cases import (
     public_set,
 )
 from snugfit.graph.operator import GraphOperator
+from snugfit.graph.search import Nearest
 from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
 from snugfit.solvers.lank import OneBlock
 from snugfit.transfer import green_shift
@@ -39,6 +40,21 @@ def recall(affinity, points, step):
     rows = np.arange(0, len(points), step)
     exact = NearestNeighbors(n_neighbors=11).fit(points).kneighbors(points[rows])[1][:, 1:]
     return np.mean(affinity[np.repeat(rows, 10), exact.ravel()] > 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_heaps_keep_the_least_of_all_that_is_offered(seed):
+    random = np.random.default_rng(seed)
+    count, widths = int(random.integers(1, 15)), random.integers(1, 400, 4)
+    distances = random.integers(-2, 10 ** random.integers(1, 7), (50, widths.sum())).astype("f4")
+    nearest = Nearest(50, count)
+    for ids in np.split(np.arange(widths.sum()), np.cumsum(widths)[:-1]):
+        for queries in np.array_split(random.permutation(50), 2):
+            nearest.offer(queries, distances[np.ix_(queries, ids)], ids)
+    nearest.sort()
+    np.testing.assert_array_equal(nearest.distances, np.sort(distances)[:, :count])
+    np.testing.assert_array_equal(np.take_along_axis(distances, nearest.ids, 1), nearest.distances)
+    assert nearest.ids.min() >= 0
 
 
 def test_small_inputs_get_exact_neighbours(tmp_path):

@@ -100,6 +100,7 @@ class Fitting:
                 share=sizes.graph_rows / self.blocks.rows,
                 region_rows=sizes.region_rows,
                 cell_rows=sizes.cell_rows,
+                probes=sizes.probes,
                 seed=seed,
             )
         search = {"neighbors": sizes.neighbors, "probes": sizes.probes}

@@ -142,7 +142,7 @@ def _search_own_block(search: Search, own: Store, item: tuple[int, int]) -> Reco
     regions = search.index.region_slices(block)
     cells = np.concatenate([search.choose_cells(points[at], region) for region, at in regions])
     nearest = Nearest(len(points), search.count)
-    search.scan(block, lambda start, stop: points[start:stop], points, cells, nearest)
+    search.scanner(block, points)(points, cells, nearest)
     save_record(own, str(block), {"distances": nearest.distances, "ids": nearest.ids})
     return search.ask(asker, points, cells, nearest.distances.max(axis=1), skip=block)
 

@@ -12,15 +12,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from snugfit.execution.engine import Engine, Span, consecutive_groups
+from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
 from snugfit.execution.exchange import Exchange, Inbox, positions_by_key
 from snugfit.graph.regions import SAMPLES_PER_REGION, RegionTree, grow_tree, k_means
-from snugfit.kernels import DistancesTo, distinct_rows, row_hashes, tile_bytes
+from snugfit.kernels import DistancesTo, distinct_rows, row_hashes, tile_bytes, tiles
 from snugfit.rows import RowBlocks, drawn, sample
 from snugfit_storage.records import Record, load_record, save_record
 from snugfit_storage.rowarray import RowArray, write_group
 from snugfit_storage.store import Store
 
+RANKED_REGIONS = 64  # in a task
 NODE_CHUNK_BYTES = 2**19  # small, since one unseen row reads a chunk for each cell it probes
 
 
@@ -34,6 +35,7 @@ class NodeIndex:
     cell_starts: np.ndarray  # in nodes
     region_starts: np.ndarray  # in cells
     block_starts: np.ndarray  # in regions
+    near_cells: np.ndarray  # for each region, the cells among which its points choose their probes
 
     @property
     def nodes(self) -> int:
@@ -71,7 +73,7 @@ class NodeIndex:
 
     @classmethod
     def from_record(cls, store: Store, record: Record) -> NodeIndex:
-        fields = ("centroids", "cell_starts", "region_starts", "block_starts")
+        fields = ("centroids", "cell_starts", "region_starts", "block_starts", "near_cells")
         tree = RegionTree(**{name: record[name] for name in RegionTree.__dataclass_fields__})
         return cls(store, tree, *(record[name] for name in fields))
 
@@ -110,6 +112,7 @@ def build_index(
     share: float,
     region_rows: int,
     cell_rows: int,
+    probes: int,
     seed: int,
 ) -> tuple[NodeIndex, Membership]:
     """Index a random `share` of the rows."""
@@ -139,8 +142,16 @@ def build_index(
 
     cell_starts = np.concatenate([[0], np.cumsum(cells["sizes"])])
     region_starts = np.searchsorted(cells["regions"], np.arange(tree.regions + 1))
-    index = NodeIndex(store, tree, cells["centroids"], cell_starts, region_starts, block_starts)
-    return index, members
+    centroids = cells["centroids"]
+    rank = functools.partial(_near_cells, tree, centroids, region_starts, near_cell_count(probes))
+    near = engine.map("near-cells", rank, spans(tree.regions, RANKED_REGIONS)).joined()["cells"]
+    return NodeIndex(
+        store, tree, centroids, cell_starts, region_starts, block_starts, near
+    ), members
+
+
+def near_cell_count(probes: int) -> int:
+    return max(384, 4 * probes)
 
 
 def tree_sample_rows(rows: int, region_rows: int) -> int:
@@ -214,3 +225,18 @@ def _cut_into_cells(
     save_record(members.store, f"nodes/{inbox.block}", found)
     parts = {"centroids": centroids, "sizes": sizes, "regions": regions}
     return {name: np.concatenate(part) for name, part in parts.items()}
+
+
+def _near_cells(
+    tree: RegionTree, centroids: np.ndarray, region_starts: np.ndarray, count: int, regions: Span
+) -> Record:
+    count, found = min(count, len(centroids)), []
+    for region in range(*regions):
+        own = centroids[slice(*region_starts[region : region + 2])]
+        anchors = DistancesTo(own if len(own) else tree.centres[tree.region == region])
+        gaps = np.concatenate(
+            [anchors(centroids[tile]).min(axis=1) for tile in tiles(len(centroids), 64)]
+        )
+        nearest = np.argpartition(gaps, count - 1)[:count]
+        found.append(nearest[np.argsort(gaps[nearest])].astype(np.int32))
+    return {"cells": np.stack(found)}

@@ -18,8 +18,8 @@ from snugfit.graph.index import NodeIndex
 from snugfit.graph.regions import single_threaded_faiss
 from snugfit.kernels import DistancesTo, lottery, tile_bytes, tiles
 from snugfit_storage.records import Record
+from snugfit_storage.rowarray import RowArray
 
-CANDIDATE_CELLS = 384
 # Tables hold many exact ties, and which of them a heap keeps depends on the order of the blocks.
 # Stretching each node's distances by its own tiny amount settles them.
 TIE_BREAK = 2e-4
@@ -44,6 +44,9 @@ class Nearest:
 
     def sort(self) -> None:
         self._heaps.finalize()
+
+
+Scan = Callable[[np.ndarray, np.ndarray, Nearest], None]  # points, their cells, their heaps
 
 
 @dataclass(frozen=True)
@@ -71,43 +74,36 @@ class Search:
 
     def choose_cells(self, points: np.ndarray, region: int) -> np.ndarray:
         """The cells to probe, nearest first, for points that lie in one region."""
-        index = self.index
-        own = index.centroids[slice(*index.region_starts[region : region + 2])]
-        anchors = DistancesTo(own if len(own) else index.tree.centres[index.tree.region == region])
-        gaps = np.concatenate(
-            [anchors(index.centroids[t]).min(axis=1) for t in tiles(len(index.centroids), 64)]
-        )
-        candidates = np.argsort(gaps)[: max(CANDIDATE_CELLS, 4 * self.probes)]
-        distances, nearest = (
-            DistancesTo(index.centroids[candidates]),
-            Nearest(len(points), self.probes),
-        )
+        candidates = self.index.near_cells[region].astype(np.int64)
+        distances = DistancesTo(self.index.centroids[candidates])
+        nearest = Nearest(len(points), self.probes)
         for tile in tiles(len(points), len(candidates) + points.shape[1]):
             nearest.offer(np.arange(tile.start, tile.stop), distances(points[tile]), candidates)
         nearest.sort()
         return nearest.ids.astype(np.int32)
 
-    def scan(
-        self,
-        block: int,
-        read: Callable[[int, int], np.ndarray],
-        points: np.ndarray,
-        cells: np.ndarray,
-        nearest: Nearest,
-    ) -> None:
-        """Offer each query the nodes of those of its cells that lie in this block."""
-        first_cell, last_cell = self.index.block_cells[block : block + 2]
+    def scanner(self, block: int, nodes: np.ndarray | RowArray) -> Scan:
+        """What offers each query the nodes of those of its cells that lie in this block."""
+        first_cell, last_cell = self.index.block_cells[block : block + 2].tolist()
         starts = self.index.cell_starts
-        queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
-        # Nearest cells go first: a heap that is already tight turns most offers down at once.
-        rounds = (ranks > 0) * last_cell + cells[queries, ranks]
-        for key, places in positions_by_key(rounds):
-            ids = np.arange(starts[key % last_cell], starts[key % last_cell + 1])
-            nodes = read(ids[0] - starts[first_cell], ids[-1] + 1 - starts[first_cell])
-            distances = DistancesTo(nodes, 1 + TIE_BREAK * lottery(ids, 0))
-            for tile in tiles(len(places), len(ids) + points.shape[1]):
-                asking = queries[places[tile]]
-                nearest.offer(asking, distances(points[asking]), ids)
+
+        @functools.cache
+        def targets(cell: int) -> tuple[np.ndarray, DistancesTo]:
+            ids = np.arange(starts[cell], starts[cell + 1])
+            own = nodes[slice(*starts[cell : cell + 2] - starts[first_cell])]
+            return ids, DistancesTo(own, 1 + TIE_BREAK * lottery(ids, 0))
+
+        def scan(points: np.ndarray, cells: np.ndarray, nearest: Nearest) -> None:
+            queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
+            # Nearest cells go first: a heap that is already tight turns most offers down at once.
+            rounds = (ranks > 0) * last_cell + cells[queries, ranks]
+            for key, places in positions_by_key(rounds):
+                ids, distances = targets(key % last_cell)
+                for tile in tiles(len(places), len(ids) + points.shape[1]):
+                    asking = queries[places[tile]]
+                    nearest.offer(asking, distances(points[asking]), ids)
+
+        return scan
 
     def ask(
         self,
@@ -145,11 +141,11 @@ class Search:
             return
         stored = self.index.array("points", inbox.block)
         few = inbox.counts.sum() * self.probes * stored.chunk_rows < len(stored)
-        nodes = stored if few else stored[:]
+        scan = self.scanner(inbox.block, stored if few else stored[:])
         for senders in inbox.groups(batch_rows):
             asked = inbox.read(senders)
             nearest = Nearest(len(asked), self.count, asked["bound"])
-            self.scan(inbox.block, lambda a, b: nodes[a:b], asked["point"], asked["cells"], nearest)
+            scan(asked["point"], asked["cells"], nearest)
             found = {"distances": nearest.distances, "ids": nearest.ids}
             for sender, piece in inbox.by_sender(
                 senders, self.answers.pack(query=asked["query"], **found)
@@ -168,9 +164,7 @@ def question_bytes(dimensions: int, probes: int) -> int:
     return 8 + 4 * (dimensions + probes)
 
 
-def search_bytes(block_rows: int, dimensions: int, neighbors: int, probes: int) -> int:
-    """A block of nodes, a batch of questions, the pairs of query and cell, and the answers."""
-    per_row = (
-        4 * dimensions + 1.5 * question_bytes(dimensions, probes) + 44 * probes + 30 * neighbors
-    )
-    return int(block_rows * per_row) + 4 * tile_bytes(1)
+def search_bytes(queries: int, nodes: int, dimensions: int, neighbors: int, probes: int) -> int:
+    """A batch of questions, the pairs of query and cell, the answers, and a block's nodes twice."""
+    per_query = 1.5 * question_bytes(dimensions, probes) + 44 * probes + 30 * neighbors
+    return int(queries * per_query) + nodes * (8 * dimensions + 16) + 4 * tile_bytes(1)

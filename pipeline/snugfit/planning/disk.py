@@ -6,7 +6,7 @@ import psutil
 
 from snugfit.graph.embedding import EXTENSION_PROBES
 from snugfit.graph.search import question_bytes
-from snugfit.planning.needs import node_block_rows, used_columns
+from snugfit.planning.needs import cell_table_bytes, node_block_rows, used_columns
 from snugfit.planning.plans import Exchanges, ModelPlan, Workload
 from snugfit.preparation.sampling import sample_rows
 from snugfit.solvers.lanczos import ONE_CYCLE
@@ -74,6 +74,7 @@ class Footprint:
         nodes, width = model.graph_rows, block_width(model.components)
         edges = nodes * (model.neighbors + 1)
         kept += nodes * (point + MEMBERSHIP_BYTES) + 16 * self._blocks * self._node_blocks
+        kept += 2 * cell_table_bytes(model, self.work.dimensions)
         disk["index"] = kept + nodes * (point + 12)
 
         patches = patch_count(nodes, model.components)

@@ -61,7 +61,7 @@ def fitting_needs(
             lank.patch_count(model.graph_rows, model.components), model.components
         )
         task = max(
-            search.search_bytes(nodes, p, k, model.probed_cells),
+            search.search_bytes(nodes, nodes, p, k, model.probed_cells),
             affinity.linking_bytes(nodes, p, k),
             affinity.symmetrising_bytes(nodes, k),
         )
@@ -97,10 +97,17 @@ def slab_need(
 
 def model_held(model: ModelPlan, work: Workload, block_rows: int) -> int:
     """What the driver keeps: the reduction, the labels, the cells, the landmarks, piece sizes."""
-    cells = model.graph_rows // max(1, model.cell_rows) * 8 * work.dimensions
+    cells = 2 * cell_table_bytes(model, work.dimensions)
     kernel = landmarks.landmark_bytes(model.landmarks, work.dimensions, model.rank) // 2
     pieces = 40 * (work.rows // block_rows + 1) ** 2 * bool(model.graph_rows)
     return _reduction_held(work, False) + 16 * work.labels + cells + kernel + pieces
+
+
+def cell_table_bytes(model: ModelPlan, dimensions: int) -> int:
+    """The centroids, and the cells near each region."""
+    cells = model.graph_rows // max(1, model.cell_rows)
+    regions = 2 * model.graph_rows // max(1, model.region_rows)
+    return 4 * (cells * dimensions + regions * min(2 * cells, index.near_cell_count(model.probes)))
 
 
 def node_block_rows(model: ModelPlan, block_rows: int) -> int:
@@ -116,9 +123,8 @@ def samples_bytes(
     task = virtual_sample_bytes(rows, dimensions, model.components, model.columns)
     task += landmarks.landmark_bytes(model.landmarks, dimensions, model.rank)
     if extended:
-        searching = (
-            search.search_bytes(rows, dimensions, model.neighbors, model.probed_cells)
-            + 4 * nodes * dimensions
+        searching = search.search_bytes(
+            rows, nodes, dimensions, model.neighbors, model.probed_cells
         )
         return max(
             task,

@@ -24,7 +24,7 @@ from snugfit.planning.plans import Exchanges, ExecutionPlan, ModelPlan, Plan, St
 from snugfit.planning.resources import Need, Resources, within_memory
 from snugfit_storage.rowarray import RowArray
 
-WAVE_BYTES = 10**9
+WAVE_BYTES = 4 * 10**9  # at worst: usual data takes a quarter of that
 FEW_ROWS = 32
 
 
