@@ -1,6 +1,7 @@
 """Records: a few named arrays, saved as one checksummed object or as a Zarr group."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -39,7 +40,7 @@ def load_record(store: Store, key: str) -> Record:
 
     header = take(int.from_bytes(take(8).tobytes(), "little")).tobytes()
     return {
-        name: take(np.dtype(kind).itemsize * int(np.prod(shape))).view(kind).reshape(shape)[()]
+        name: take(np.dtype(kind).itemsize * math.prod(shape)).view(kind).reshape(shape)[()]
         for name, kind, shape in json.loads(header)
     }
 

@@ -17,7 +17,7 @@ COARSE_TOLERANCE = 0.15
 COARSE_PASSES = 300
 FEWEST_PASSES = 5  # however late it is
 DENSE_WIDTHS = 8  # a coarse graph up to this many times the block width is solved densely
-SMOOTHING_CUT = 0.89  # above this, a first filter would leave the seams between patches
+SMOOTHING_CUT = 0.92  # above this, a first filter would leave the seams between patches
 
 
 def block_width(components: int) -> int:
