@@ -87,8 +87,7 @@ def choose(samples: np.ndarray, doubt: np.ndarray, known: np.ndarray, count: int
     hashes, known_hashes = row_hashes(samples), row_hashes(known)
     samples = samples.astype(np.float64)
     covariance = np.linalg.inv(gram([known]) + PENALTY * np.eye(samples.shape[1]))
-    # Rows count by the root of their doubt, since a model on few labels is often sure and wrong.
-    concern = gram([samples], np.maximum(doubt, 0) ** 0.25)
+    concern = gram([samples], np.sqrt(doubt))
     effects = samples @ covariance
     benefit = np.einsum("ij,ij->i", effects @ concern, effects)
     variance = 1 + np.einsum("ij,ij->i", effects, samples)
