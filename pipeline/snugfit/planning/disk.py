@@ -38,7 +38,8 @@ class Footprint:
         room = {name: disk - used for name, used in self.stages(Exchanges(0, 0, 0)).items()}
         cached = psutil.virtual_memory().total * CACHED_SHARE * max(1, workers // 8)
         column = self._halo_column
-        halos = min(block_width(model.components) * column, max(cached, 2 * column))
+        # Three columns at worst are some 25 as a rule. Fewer lose more than the cache saves.
+        halos = min(block_width(model.components) * column, max(cached, 3 * column))
         halos = max(column, min(halos, room["eigenpairs"] / 2))
         searching = min(self._node_blocks, max(1, room["neighbours"] / self._search_block))
         waving: float = self._blocks
