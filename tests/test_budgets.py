@@ -90,6 +90,18 @@ def test_each_stage_keeps_its_formula_where_blocks_are_most_of_the_memory(large,
     assert (plan["memory"] - reserved) / 4 < peak - reserved < plan["memory"] - reserved
 
 
+@linux_only
+def test_tasks_that_hold_columns_of_a_long_graph_keep_their_formula(tmp_path):
+    values = np.random.default_rng(0).standard_normal((300_000, 6), np.float32)
+    np.save(tmp_path / "X.npy", values)
+    options = "--method", "lank", "--tol", 1e-4, "--iterations", 24, "--memory", "1GB"
+    peak = peak_of("fit", tmp_path / "X.npy", "--out", tmp_path / "run.zarr", *options)
+    plan = attributes(tmp_path / "run.zarr")["plan"]
+    assert plan["execution"]["held_columns"] > 0
+    assert peak <= plan["memory"]
+    assert_stages_keep_their_projections(tmp_path / "run.zarr")
+
+
 def noise():
     """Hubs, and halos that reach every block."""
     values = np.random.default_rng(0).standard_normal((60_000, 64), np.float32)

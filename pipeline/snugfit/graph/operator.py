@@ -20,6 +20,7 @@ from scipy import sparse
 
 from snugfit.execution.engine import Engine, Span, spans
 from snugfit.execution.exchange import Exchange, Inbox
+from snugfit.execution.memory import MMAP_THRESHOLD, release_freed_memory
 from snugfit.execution.tall import StoredTall, Tall, materialise
 from snugfit.graph.matrix import (
     PANEL_BLOCKS,
@@ -140,6 +141,8 @@ def _apply_alone(
     blocks = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
     counts = [len(block_layout(store, block)["panels"]) for block in range(len(blocks))]
     load = functools.lru_cache(None if holds_matrix else 0)(functools.partial(load_panel, store))
+    if 4 * sum(sizes) * (slab[1] - slab[0]) > MMAP_THRESHOLD // 4:
+        release_freed_memory()  # such arrays get fresh pages, whatever earlier tasks have freed
     values: np.ndarray = np.empty((sum(sizes), slab[1] - slab[0]), np.float32)
     for block, rows in enumerate(blocks):
         values[rows] = tall.read(block, slice(*slab))
