@@ -7,7 +7,7 @@ from markdown_table import print_table, progress
 from public_sets import UNLABELLED, load_set, parser_with_data
 from scoring import accuracy, predicted_classes
 
-IMAGES = ["mnist", "usps", "pendigits"]
+IMAGES = ["mnist", "usps", "fashion", "pendigits"]
 TABLES = ["adult", "covtype_sub", "spambase", "kr-vs-kp", "splice", "mushrooms", "shuttle"]
 
 
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=[*IMAGES, "news20", *TABLES])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--count", type=int, default=20, help="labels in a round")
-    parser.add_argument("--fits", type=int, default=6, help="seeds, with one loop each")
+    parser.add_argument("--fits", type=int, default=10, help="seeds, with one loop each")
     parser.add_argument("--draws", type=int, default=10, help="of random labels, for each fit")
     arguments = parser.parse_args()
     total, table = arguments.rounds * arguments.count, []

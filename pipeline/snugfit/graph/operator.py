@@ -114,9 +114,9 @@ class GraphOperator:
 
 
 def operator_bytes(block_rows: int, columns: int, neighbors: int) -> int:
-    """The larger of a step and a Gram pass."""
+    """The larger of a step and a Gram pass. Halos of uneven size leave gaps in the heap."""
     step = _step_bytes(block_rows, columns, neighbors)
-    return max(step, block_rows * 4 * columns * 5 + 4 * tile_bytes(1)) + 3 * 8 * (4 * columns) ** 2
+    return max(step, block_rows * 4 * columns * 6 + 4 * tile_bytes(1)) + 3 * 8 * (4 * columns) ** 2
 
 
 def slab_bytes(nodes: int, block_rows: int, columns: int, neighbors: int) -> int:
