@@ -182,8 +182,6 @@ def test_the_labelling_loop_from_the_command_line(tmp_path):
 
 @pytest.mark.parametrize("names", [["=1+1", "a, b", "007"], [-3, 0, 12]])
 def test_the_labels_that_a_run_prints_give_a_new_fit_the_same_labels(tmp_path, names):
-    import pandas as pd
-
     values, truth = blobs([200, 200, 200])
     table = pd.DataFrame(values, index=pd.Index([f"-r{row}" for row in range(600)], name="id"))
     run = fit(table.rename(columns=str), out=tmp_path / "run.zarr")

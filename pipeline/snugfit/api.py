@@ -59,7 +59,6 @@ def ingest(
     """Copy any readable input to a well-chunked Zarr store, and return its shape."""
     caller = Caller.now()
     from snugfit.execution.meter import Meter
-    from snugfit.units import memory_refusal
     from snugfit_storage.ingest import ingest
     from snugfit_storage.readers import open_input
     from snugfit_storage.source import TableOptions
@@ -69,9 +68,7 @@ def ingest(
     meter = Meter(quiet=job.quiet, baseline=caller.baseline, started=caller.started)
     with meter.stage("ingest"):
         found = open_input(source, table)
-        room = caller.room(job.memory)
-        if (lacking := found.staging_memory() - room) > 0:
-            raise memory_refusal(f"reading {found.name}", caller.allowed(job.memory) + lacking)
+        room = caller.require_room(job.memory, found.staging_memory(), f"reading {found.name}")
         return ingest(found, dest, memory=room, overwrite=overwrite, advance=meter.advance).shape
 
 

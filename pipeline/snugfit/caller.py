@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from snugfit.execution.memory import available_bytes, resident_bytes, share_one_arena
+from snugfit.units import memory_refusal
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Caller:
 
     def room(self, memory: int | None) -> int:
         return self.allowed(memory) - self.used()
+
+    def require_room(self, memory: int | None, needed: int, work: str) -> int:
+        """The room that is left, or a refusal that names the budget which would give enough."""
+        room = self.room(memory)
+        if needed > room:
+            raise memory_refusal(work, self.allowed(memory) + needed - room)
+        return room
 
     @classmethod
     def now(cls) -> Caller:

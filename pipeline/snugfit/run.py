@@ -10,7 +10,6 @@ import numpy as np
 
 from snugfit.caller import Caller
 from snugfit.options import JobOptions, ModelOptions, as_list, refuse_unknown, take_options
-from snugfit.units import memory_refusal
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.records import load_group
 from snugfit_storage.rowarray import RowArray, read_metadata
@@ -165,10 +164,8 @@ class Run:
         from snugfit_storage.export import export, least_memory
 
         self._refuse_overlap(file)
-        memory = _job_options(options).memory
-        room = caller.room(memory)
-        if (lacking := least_memory(file, len(self), len(self.classes)) - room) > 0:
-            raise memory_refusal("exporting", caller.allowed(memory) + lacking)
+        needed = least_memory(file, len(self), len(self.classes))
+        room = caller.require_room(_job_options(options).memory, needed, "exporting")
         export(
             file,
             prediction=self.prediction,

@@ -8,7 +8,6 @@ import numpy as np
 
 from snugfit.caller import Caller
 from snugfit.execution.engine import spans
-from snugfit.units import memory_refusal
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.export import write_label_sheet
 from snugfit_storage.readers import open_input, show_columns
@@ -38,9 +37,7 @@ def write_suggestions(
         caller = Caller.now()
         if not (data := data or run.attributes.get("input")):
             raise SnugfitError("The run does not know where its input is. Name it with --data.")
-        reading = open_input(data).staging_memory()
-        if (lacking := reading - caller.room(memory)) > 0:
-            raise memory_refusal("showing columns", caller.allowed(memory) + lacking)
+        caller.require_room(memory, open_input(data).staging_memory(), "showing columns")
         shown = show_columns(data, show, rows.tolist())
         extra |= {
             f"{name} (data)" if name in extra else name: cells for name, cells in shown.items()
