@@ -13,6 +13,7 @@ from snugfit.execution.memory import release_freed_memory, resident_bytes
 from snugfit_storage.store import LocalStore, Store
 
 SAMPLE_SECONDS = 0.01
+GROWTH = 2**22
 
 
 class Meter:
@@ -34,7 +35,7 @@ class Meter:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         self._now = self.stages.setdefault(name, {"seconds": 0.0, "memory": 0, "disk": 0})
-        began, ended = time.monotonic(), threading.Event()
+        began, held, ended = time.monotonic(), resident_bytes(), threading.Event()
         watcher = threading.Thread(target=self._watch_memory, args=(ended,), daemon=True)
         watcher.start()
         self._bar = None if self.quiet else _progress_bar(name)
@@ -47,7 +48,8 @@ class Meter:
             self._now["seconds"] = round(self._now["seconds"] + time.monotonic() - began, 3)
             if self._bar is not None:
                 self._bar.close()
-            if time.monotonic() - began > 10 * SAMPLE_SECONDS:
+            # Releasing would slow the tiny stages of a single row, which leave nothing behind.
+            if time.monotonic() - began > 10 * SAMPLE_SECONDS or resident_bytes() > held + GROWTH:
                 release_freed_memory()
         if self._bar is None:
             self.say(f"{name}: done in {self._now['seconds']:.1f} s")
