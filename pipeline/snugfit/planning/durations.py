@@ -14,7 +14,7 @@ from snugfit.solvers.lank import block_width, patch_count
 # Fitted to the stage times that `benchmarks/speed.py` prints.
 FLOPS = 1.0e11
 VALUES = 4.5e8  # through a few NumPy operations and the store
-SPARSE_PRODUCTS = 1.1e9  # with their halo exchange
+SPARSE_PRODUCTS = 1.3e9  # with their halo exchange
 USUAL_STEPS = 70  # of SoCK
 
 

@@ -32,8 +32,8 @@ FEWEST_ROWS = 2_000
 MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
 MOST_ANCHORS = 1024
 MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
-WIDE_SLABS, SLAB, NARROW_SLABS = (36, 18), 12, (9, 4)
-SLAB_VALUES = 2**24  # a few seconds of work, which a killed job loses
+WIDE_SLABS, SLABS, NARROW_SLAB = (36, 18), (12, 9), 4
+SLAB_VALUES = 2**25  # a few seconds of work, which a killed job loses
 SMALL_GRAPH = 2**17
 TIME_MARGIN = 0.85
 TALL_CHUNK_ROWS, TALL_CHUNK_VALUES = 2**17, 2**23
@@ -256,11 +256,11 @@ def _choose_slab(
     """The columns that a task holds, and whether with the matrix, where no core is left idle."""
     slots = resources.slots(usual)
     tasks = min(slots * max(1, resources.workers), -(-model.graph_rows // block_rows))
-    widths = [*(wide for wide in WIDE_SLABS if wide * model.graph_rows <= SLAB_VALUES), SLAB]
+    widths = [*(wide for wide in WIDE_SLABS if wide * model.graph_rows <= SLAB_VALUES), *SLABS]
     # Where a pass costs mostly its requests, it pays to hold the matrix and even a narrow slab.
     slow_passes = remote or model.graph_rows <= SMALL_GRAPH
     for with_matrix in (True, False) if slow_passes else (False,):
-        for columns in [*widths, *NARROW_SLABS * slow_passes]:
+        for columns in widths + [NARROW_SLAB] * slow_passes:
             need = needs.slab_need(model, block_rows, usual, columns, with_matrix)
             if tasks * columns <= block_width(model.components) and resources.slots(need) == slots:
                 return (columns, with_matrix), need
