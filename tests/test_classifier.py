@@ -149,6 +149,13 @@ def test_dense_labels_narrow_the_kernel():
     assert fit(values, few_labels(squares, 1500)).evaluate(squares)["accuracy"] > 0.91
 
 
+@pytest.mark.parametrize("count", [800, 3000])
+def test_overlapping_classes_do_not_narrow_the_kernel(count):
+    values, truth = blobs([500] * 8, dimensions=40, spread=0.35)
+    run = fit(values, few_labels(truth, count))
+    assert run.predictor.width == pytest.approx(run.model.sketch.spread)
+
+
 @pytest.mark.parametrize("flags", [2, 5])
 def test_copies_with_different_labels_give_their_shares(flags):
     random = np.random.default_rng(0)

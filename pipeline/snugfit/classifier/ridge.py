@@ -22,7 +22,8 @@ from snugfit_storage.records import Record
 PENALTIES = np.array([0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0])
 # Picking one winner on few labels loses to a blend, so weights sharpen only with √labels.
 SHARPNESS = 0.7
-WIDTH_PENALTY = 0.03
+# With a light one alone, overlapping classes would choose a narrow kernel only for its damping.
+WIDTH_PENALTIES = (0.03, 0.5)
 CLEAR_GAIN = 12  # in log error, summed over the labels
 
 
@@ -121,7 +122,7 @@ def fit_expert(
     return Fit(coefficients, scores + shares, error)
 
 
-def choose_width(points: np.ndarray, codes: np.ndarray, spread: float) -> float:
+def choose_width(points: np.ndarray, codes: np.ndarray, spread: float, narrowest: float) -> float:
     """Narrow the kernel from the data's spread while its leave-one-out error clearly falls."""
     from scipy.linalg import lapack
 
@@ -129,15 +130,18 @@ def choose_width(points: np.ndarray, codes: np.ndarray, spread: float) -> float:
     targets -= targets.mean(axis=0)
     distances, checked = DistancesTo(points.astype(np.float64)), np.bincount(codes)[codes] > 1
 
-    def error(width: float) -> float:
+    def error(width: float, penalty: float) -> float:
         kernel = gaussian(distances(points), width)
-        kernel[np.diag_indices(len(kernel))] += WIDTH_PENALTY
+        kernel[np.diag_indices(len(kernel))] += penalty
         root = lapack.dtrtri(lapack.dpotrf(kernel.T, overwrite_a=True)[0], overwrite_c=True)[0]
         scores = targets - root @ (root.T @ targets) / squared_norms(root)[:, None]
         return _log_error(scores[checked], targets[checked], np.ones(checked.sum()))
 
-    width, least = spread, error(spread)
-    while checked.sum() * (least - (narrower := error(width / 4))) > CLEAR_GAIN:
+    width, least = spread, min(error(spread, penalty) for penalty in WIDTH_PENALTIES)
+    while width / 4 >= narrowest:
+        narrower = min(error(width / 4, penalty) for penalty in WIDTH_PENALTIES)
+        if not checked.sum() * (least - narrower) > CLEAR_GAIN:
+            break
         width, least = width / 4, narrower
     return width
 

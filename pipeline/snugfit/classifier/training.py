@@ -138,7 +138,10 @@ def _train(
     anchor_positions = rows.stratified(rows.distinct, training.anchors, training.seed)
     anchors = rows.take(anchor_positions)
     spread, anchor_codes = model.sketch.spread, rows.codes[anchor_positions]
-    width = ridge.choose_width(anchors["points"], anchor_codes, spread)
+    gaps = _gaps_within_classes(anchors["points"], anchor_codes)
+    # Labelled rows that are no anchors count only as far as the kernel reaches them from one.
+    narrowest = np.median(gaps) if len(anchor_codes) < np.count_nonzero(rows.distinct) else 0
+    width = ridge.choose_width(anchors["points"], anchor_codes, spread, narrowest)
     kernel = LandmarkKernel.of(anchors["points"], width)
     features = Features(
         len(model.eigenvalues), 2**0.5 if combined else 1.0, kernel, (2 / spread) ** 0.5
@@ -190,7 +193,7 @@ def _train(
         anchor_samples=anchors["samples"][:, : features.sample_columns] * features.sample_scale**2,
         width=width,
         point_scale=features.linear_scale,
-        label_radius=_label_radius(anchors["points"], anchor_codes),
+        label_radius=float(np.quantile(gaps, 0.9, method="lower")),
     )
     return predictor, {
         "positions": positions,
@@ -260,13 +263,14 @@ def _svm_fit(
     return Fit(coefficients, scores[np.searchsorted(positions, held_out)]), intercepts
 
 
-def _label_radius(points: np.ndarray, codes: np.ndarray) -> float:
+def _gaps_within_classes(points: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Squared distances to the nearest point of the same class, or one 0 if each is alone."""
     distances = DistancesTo(points)(points)
     distances[codes[:, None] != codes] = np.inf
     np.fill_diagonal(distances, np.inf)
     nearest = distances.min(axis=1)
     nearest = nearest[np.isfinite(nearest)]
-    return float(np.quantile(nearest, 0.9, method="lower")) if len(nearest) else 0.0
+    return nearest if len(nearest) else np.zeros(1)
 
 
 def _prior_offsets(
