@@ -128,6 +128,16 @@ def test_the_input_is_never_written_to():
     assert agreement(fit(frozen, LABELS), clean("auto")) == 1
 
 
+def test_classes_that_differ_in_an_embeddings_weak_directions_are_told_apart():
+    random = np.random.default_rng(0)
+    truth = random.integers(2, size=4000)
+    spreads = np.repeat([1, 0.6, 0.2], [50, 20, 230])
+    values = random.normal(size=(len(truth), len(spreads))) * spreads
+    values[:, 60] = truth - 0.5 + random.normal(0, 0.1, len(truth))
+    rotation = np.linalg.qr(random.normal(size=(len(spreads), len(spreads))))[0]
+    assert accuracy(fit(values @ rotation, few_labels(truth, 300)), truth) > 0.97
+
+
 def test_heavy_tails_are_drawn_in():
     values = np.random.default_rng(0).standard_cauchy((3000, 10))
     truth = (values[:, 0] + values[:, 1] > 0).astype(int)

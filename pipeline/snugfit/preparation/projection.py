@@ -10,7 +10,10 @@ from snugfit_storage.source import Rows
 
 FEWEST, MOST = 50, 128  # directions that `auto` keeps
 UNREDUCED = 64  # columns up to which `auto` does not project
-EXPLAINED = 0.8
+# Of the variance. On a blank ground, as in scans, the weak directions are mostly the jitter of
+# edges. In rows without blanks, as in embeddings, they tell classes apart.
+EXPLAINED, EXPLAINED_IF_FILLED = 0.8, 0.9
+FILLED = 0.9  # the share of values that differ from their column's centre
 SPARE = 16
 POWER_STEPS = 3
 PIECE_ROWS = 32  # fewer, and adding up the products would cost more than forming them
@@ -31,7 +34,9 @@ class Moments:
         self.mean, self._products = np.zeros(columns, np.float32), None
         if columns <= NARROW:  # one pass here then stands for all those of the iteration
             self._products = np.zeros((columns, columns), np.float32)
+        self.filled = 0.0
         for weights, piece in self._weighted():
+            self.filled += (piece != 0).sum() / (self.count * columns)
             self.mean += weights @ piece / self.count
             if self._products is not None:
                 weighted = as_dense(piece) * weights[:, None]
@@ -70,7 +75,8 @@ def principal_directions(moments: Moments, count: int | None, seed: int) -> np.n
     projected = [basis.T @ product for _, product in moments.covariance_times(basis)]
     variances, rotation = leading_eigenpairs(np.hstack(projected, dtype=np.float64))
     if count is None:
-        enough = np.searchsorted(np.cumsum(variances), EXPLAINED * moments.variance) + 1
+        share = EXPLAINED_IF_FILLED if moments.filled > FILLED else EXPLAINED
+        enough = np.searchsorted(np.cumsum(variances), share * moments.variance) + 1
         # Where variance is spread evenly it says nothing of what matters, and little is saved.
         count = MOST if 2 * enough > columns else int(np.clip(enough, FEWEST, MOST))
     return np.ascontiguousarray(_times_in_place(basis, rotation[:, :count]))
