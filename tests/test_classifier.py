@@ -77,6 +77,14 @@ def test_one_label_for_each_of_hundreds_of_classes():
     assert "unknown" in repr(run)
 
 
+def test_classes_within_groups_that_are_nearly_cut_off():
+    random = np.random.default_rng(0)
+    truth = np.arange(15_000) % 150
+    centres = random.normal(size=(15, 48))[np.arange(150) % 15] + random.normal(0, 0.55, (150, 48))
+    values = centres[truth] + random.normal(0, 0.9, (len(truth), 48))
+    assert accuracy(fit(values, few_labels(truth, 150)), truth) > 0.92
+
+
 @pytest.mark.parametrize("classifier", ["ridge", "svm"])
 def test_more_labels_than_anchors(classifier):
     values, truth = many_digits(25_000)

@@ -8,9 +8,9 @@ SPARE_LEADING = 9  # poly-step favours as many eigenvectors as there are labels,
 
 def green_shift(gaps: np.ndarray) -> float:
     """The ε of (1 - λ + ε)^-2: φ is level over only the first few modes, on any graph."""
-    modes = gaps[gaps > 1e-4 * gaps[-1]]  # the others mark components
+    modes = gaps[gaps > 0.01 * gaps[-1]]  # the others mark components, or groups nearly cut off
     fourth = modes[min(3, len(modes) - 1)] if len(modes) else 0
-    return max(float(np.clip(fourth, 0.01 * gaps[-1], 0.1 * gaps[-1])), 1e-6)
+    return max(float(min(fourth, 0.1 * gaps[-1])), 1e-6)
 
 
 def transfer_weights(name: str, eigenvalues: np.ndarray, labels: int) -> np.ndarray:
