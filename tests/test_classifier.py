@@ -157,6 +157,12 @@ def test_dense_labels_narrow_the_kernel():
     assert fit(values, few_labels(squares, 1500)).evaluate(squares)["accuracy"] > 0.91
 
 
+def test_a_diffuse_class_around_a_compact_one():
+    truth = np.arange(4000) % 2
+    values = np.random.default_rng(0).normal(size=(len(truth), 20)) * (1 + truth[:, None])
+    assert accuracy(fit(values, few_labels(truth, 100)), truth) > 0.93
+
+
 @pytest.mark.parametrize("count", [800, 3000])
 def test_overlapping_classes_do_not_narrow_the_kernel(count):
     values, truth = blobs([500] * 8, dimensions=40, spread=0.35)

@@ -8,13 +8,17 @@ import numpy as np
 
 from snugfit.solvers.landmarks import LandmarkKernel
 
+GROUPS = ("samples", "kernel", "linear", "constant")
+CONSTANT = 3.0
+
 
 @dataclass(frozen=True)
 class Features:
-    """Three groups side by side, each of about unit length.
+    """Groups side by side, each of about unit length.
 
     "samples" are the leading part of the virtual samples. "kernel" are Nyström features whose
-    landmarks are labelled rows, and "linear" is the reduced row itself.
+    landmarks are labelled rows, and "linear" is the reduced row itself. The "constant" lets a
+    class own the space far from all landmarks, as a diffuse class around a compact one does.
     """
 
     sample_columns: int
@@ -24,12 +28,13 @@ class Features:
 
     def columns(self, groups: tuple[str, ...]) -> np.ndarray:
         sizes = self.sample_columns, self.kernel.whitener.shape[1], self.kernel.landmarks.shape[1]
-        return np.flatnonzero(np.isin(np.repeat(["samples", "kernel", "linear"], sizes), groups))
+        return np.flatnonzero(np.isin(np.repeat(GROUPS, (*sizes, 1)), groups))
 
     def __call__(self, samples: np.ndarray, points: np.ndarray) -> np.ndarray:
         leading = samples[:, : self.sample_columns] * self.sample_scale
         linear = bounded(points * self.linear_scale)
-        return np.hstack([leading, self.kernel.features(points), linear])
+        constant = np.full((len(points), 1), CONSTANT, np.float32)
+        return np.hstack([leading, self.kernel.features(points), linear, constant])
 
 
 def bounded(rows: np.ndarray, longest: float = 5.0) -> np.ndarray:

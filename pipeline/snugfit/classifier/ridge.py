@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from snugfit.classifier.features import Features
+from snugfit.classifier.features import GROUPS, Features
 from snugfit.classifier.labelled import LabelledRows
 from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import DistancesTo, gaussian, leading_eigenpairs, squared_norms, tiles
@@ -70,7 +70,7 @@ def _products(
     shares: np.ndarray,
     span: Span,
 ) -> Record:
-    width = len(features.columns(("samples", "kernel", "linear")))
+    width = len(features.columns(GROUPS))
     gram, cross = np.zeros((width, width)), np.zeros((width, len(shares)))
     waiting: list[tuple[np.ndarray, np.ndarray]] = []
     for positions, piece in rows.pieces(span):

@@ -12,7 +12,7 @@ import numpy as np
 from snugfit.classifier import ridge, settling, svm
 from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax, usual_sharpness
 from snugfit.classifier.estimate import summarise
-from snugfit.classifier.features import Features
+from snugfit.classifier.features import CONSTANT, GROUPS, Features
 from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled, likely_shares
 from snugfit.classifier.predictor import Predictor, write_predictions
 from snugfit.classifier.priors import class_shares
@@ -29,9 +29,9 @@ from snugfit_storage.store import Store
 
 GRAPH = Expert("graph", ("samples",), 1.0)
 SAMPLES = Expert("samples", ("samples",), 0.1)
-KERNEL = Expert("kernel", ("kernel",), 0.1)  # also the model on the labelled rows alone
+KERNEL = Expert("kernel", ("kernel", "constant"), 0.1)  # also the model on the labelled rows alone
 LINEAR = Expert("linear", ("linear",), 0.3)
-JOINT = Expert("joint", ("samples", "kernel", "linear"), 0.6)
+JOINT = Expert("joint", GROUPS, 0.6)
 PRIOR_VALUES = 2**19
 LISTED_SUSPECTS = 20
 SUSPECT_BELIEF = 0.3  # of what a blind guess would give the label
@@ -188,7 +188,7 @@ def _train(
         sample_weights=part("samples") * features.sample_scale,
         anchor_weights=kernel.whitener @ part("kernel") if combined else unused,
         point_weights=part("linear") if combined else unused,
-        offsets=(intercepts * factors).astype(np.float32),
+        offsets=(intercepts * factors).astype(np.float32) + CONSTANT * part("constant")[0],
         anchors=anchors["points"],
         anchor_samples=anchors["samples"][:, : features.sample_columns] * features.sample_scale**2,
         width=width,
