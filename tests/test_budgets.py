@@ -193,6 +193,17 @@ def test_the_commands_on_a_run_keep_their_smallest_budgets(large, tmp_path):
 
 
 @linux_only
+def test_a_sheet_that_labels_every_row_is_read_within_the_budget(tmp_path):
+    truth = np.arange(400_000) % 2
+    values = np.random.default_rng(0).normal(size=(len(truth), 2)) + truth[:, None]
+    fit(values, few_labels(truth, 20), method="nysck", landmarks=8, out=tmp_path / "run.zarr")
+    lines = (f"{row},{label}\n" for row, label in enumerate(truth.tolist()))
+    (sheet := tmp_path / "truth.csv").write_text("row,label\n" + "".join(lines))
+    arguments = "evaluate", tmp_path / "run.zarr", "--labels", sheet, "--memory", "180MB"
+    assert peak_of(*arguments) <= 180 * MB
+
+
+@linux_only
 @pytest.mark.parametrize("threads", [2, 8])
 def test_from_python_the_budget_covers_what_the_call_adds(large, threads):
     script = f"""{HIGH_WATER}

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from snugfit_storage.classes import MAX_CLASSES, WHOLE, Classes, Labels, canonical
+from snugfit_storage.classes import MAX_CLASSES, Classes, Labels, canonical
+from snugfit_storage.entries import Entry, labels_of_entries
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.formulas import unescaped
-from snugfit_storage.readers.columns import BLOCK_ROWS, ArrayColumn, as_text, cell_text, take
+from snugfit_storage.readers.columns import as_text, cell_text, column_blocks
 from snugfit_storage.readers.containers import column_at
 from snugfit_storage.readers.files import reading
 from snugfit_storage.readers.formats import root_node
@@ -22,7 +21,7 @@ from snugfit_storage.readers.objects import column_of_object, is_a, table_of_obj
 from snugfit_storage.readers.opening import locate
 from snugfit_storage.readers.tables.frames import Frame, is_plain_range
 from snugfit_storage.readers.tables.roles import LABEL_NAMES
-from snugfit_storage.readers.tables.spelling import plain, plain_number
+from snugfit_storage.readers.tables.spelling import plain
 from snugfit_storage.readers.tables.table import (
     TEXT,
     Block,
@@ -37,16 +36,6 @@ from snugfit_storage.source import Column
 __all__ = ["MAX_CLASSES", "Labels", "read_labels"]
 
 NAME = "the labels"
-GROUPED = re.compile(r"[1-9]\d{0,2}([,. ]\d{3})+")
-
-
-class Entry(NamedTuple):
-    """One labelled line of a sheet, which names its row, its id or both."""
-
-    row: str
-    id: str
-    code: int
-    place: str
 
 
 def read_labels(
@@ -74,7 +63,7 @@ def read_labels(
             column: Column = column_at(root, stored.member)
     elif isinstance(labels, Mapping):
         found = classes(NAME)
-        return _from_entries(list(_mapping_entries(labels.items(), found)), rows, ids, found)
+        return labels_of_entries(partial(_mapping_entries, labels, found), rows, ids, found)
     elif is_a(labels, "pandas", "Series") and (key := _index_meaning(labels, rows, ids)):
         frame = labels.rename("label").rename_axis(key).to_frame()
         table = Frame(frame if key == "id" else frame.reset_index())
@@ -88,18 +77,10 @@ def read_labels(
         column = column_of_object(NAME, labels)
     found = classes(getattr(column, "name", NAME))
     _require_length(found.name, len(column), rows)
-    blocks = (Block([cells], rows_from(found.name, start)) for start, cells in _cells(column))
+    blocks = (
+        Block([cells], rows_from(found.name, start)) for start, cells in column_blocks(column)
+    )
     return _one_per_row(blocks, rows, found)
-
-
-def _cells(column: Column) -> Iterator[tuple[int, np.ndarray]]:
-    # Whole chunks at a time, since reading less of one takes the same memory and time.
-    chunk = column.values.chunk_rows if isinstance(column, ArrayColumn) else 1
-    step = max(chunk, BLOCK_ROWS - BLOCK_ROWS % chunk)
-    for start in range(0, len(column), step):
-        band = np.asarray(column.read(start, min(len(column), start + step)))
-        for first in range(0, len(band), BLOCK_ROWS):
-            yield start + first, band[first : first + BLOCK_ROWS]
 
 
 def _index_meaning(series: Any, rows: int, ids: Column | None) -> str | None:
@@ -108,7 +89,7 @@ def _index_meaning(series: Any, rows: int, ids: Column | None) -> str | None:
     if ids is not None and not is_plain_range(index):
         same = whole and all(
             (as_text(index[start : start + len(own)].to_numpy(object)) == own).all()
-            for start, own in _cells(ids)
+            for start, own in column_blocks(ids)
         )
         return None if same else "id"
     if index.dtype.kind not in "iu":
@@ -180,98 +161,26 @@ def _from_table(
         )
     if member or not (row or (key and (key != table.index or ids is not None))):
         return _one_per_row(table.blocks({label: TEXT}, 0), count, classes)
-    entries = []
+    entries = partial(_sheet_entries, table, label, row, key, classes)
+    return labels_of_entries(entries, count, ids, classes)
+
+
+def _sheet_entries(
+    table: Table, label: str, row: str | None, key: str | None, classes: Classes
+) -> Iterator[Entry]:
     names = [name for name in (label, row, key) if name]
     for block in table.blocks(dict.fromkeys(names, TEXT), 0):
         cells = dict(zip(names, block.cells, strict=True))
         codes = _codes(cells[label], block.place, classes)
         rows, keys = (texts_of(cells[name]) if name else [""] * len(codes) for name in (row, key))
-        entries += [
-            Entry(plain(rows[i]), canonical(unescaped(keys[i])), codes[i], block.place(i))
-            for i in np.flatnonzero(codes >= 0).tolist()
-        ]
-    return _from_entries(entries, count, ids, classes)
+        for i in np.flatnonzero(codes >= 0).tolist():
+            name = keys[i] and canonical(unescaped(keys[i]))
+            yield Entry(plain(rows[i]), name, codes[i], block.place(i))
 
 
-def _mapping_entries(items: Iterable[tuple[Any, Any]], classes: Classes) -> Iterator[Entry]:
-    for key, value in items:
+def _mapping_entries(labels: Mapping[Any, Any], classes: Classes) -> Iterator[Entry]:
+    for key, value in labels.items():
         place = f"{NAME}, key {cell_text(key)}"
         if (code := classes.code(value, partial(str, place))) >= 0:
             row, name = ("", key) if isinstance(key, str) else (key, "")
             yield Entry(canonical(row), canonical(name), code, place)
-
-
-def _from_entries(entries: list[Entry], count: int, ids: Column | None, classes: Classes) -> Labels:
-    by_id = _rows_of_ids([entry for entry in entries if not entry.row], ids)
-    rows = [_row_number(entry, count) if entry.row else by_id[entry.id] for entry in entries]
-    if ids is not None and (both := [i for i, e in enumerate(entries) if e.row and e.id]):
-        for i, actual in zip(both, take(ids, np.array(rows)[both]), strict=True):
-            if not _same_id(entries[i].id, canonical(actual)):
-                raise SnugfitError(
-                    f"{entries[i].place}: row {rows[i]} has the id '{actual}', not "
-                    f"'{entries[i].id}'. Delete whichever of the two columns is out of date."
-                )
-    chosen: dict[int, Entry] = {}
-    names = list(classes.codes)
-    for row, entry in zip(rows, entries, strict=True):
-        if (earlier := chosen.setdefault(row, entry)).code != entry.code:
-            what = f"row {row}" if entry.row else f"id '{entry.id}'"
-            raise SnugfitError(
-                f"{entry.place}: {what} is labelled '{names[entry.code]}', but "
-                f"'{names[earlier.code]}' at {earlier.place.rpartition(', ')[2]}. Keep one."
-            )
-    ordered = sorted(chosen)
-    codes = np.array([chosen[row].code for row in ordered], np.int32)
-    return classes.labels(np.array(ordered, np.int64), codes)
-
-
-def _row_number(entry: Entry, count: int) -> int:
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", entry.row):
-        raise SnugfitError(
-            f"{entry.place}: the row '{entry.row}' may have decimals or a thousands separator. "
-            "Write row numbers as bare digits."
-        )
-    row = re.sub(r"\D", "", entry.row) if GROUPED.fullmatch(entry.row) else canonical(entry.row)
-    if not WHOLE.fullmatch(row) or not 0 <= int(row) < count:
-        raise SnugfitError(
-            f"{entry.place}: '{entry.row}' is not a row of the data. "
-            f"Rows are whole numbers from 0 to {count - 1}."
-        )
-    return int(row)
-
-
-def _same_id(typed: str, actual: str) -> bool:
-    """Spreadsheets drop the leading zeros of ids that look like numbers, and round long ones."""
-    first, second = plain_number(typed, "."), plain_number(actual, ".")
-    if typed == actual or first is None or second is None:
-        return typed == actual
-    return math.isclose(first, second, rel_tol=1e-5 if "e" in typed.lower() else 1e-14)
-
-
-def _rows_of_ids(entries: list[Entry], ids: Column | None) -> dict[str, int]:
-    if not entries:
-        return {}
-    if blank := next((entry for entry in entries if not entry.id), None):
-        raise SnugfitError(
-            f"{blank.place}: a label with no row or id. Add one, or delete the line."
-        )
-    if ids is None:
-        raise SnugfitError(
-            f"{entries[0].place} names the id '{entries[0].id}', but the data has no ids. "
-            "Pass --id-column, or give row numbers in a column named row."
-        )
-    wanted = {entry.id: entry for entry in entries}
-    rows: dict[str, int] = {}
-    for start, block in _cells(ids):
-        for row, name in enumerate(map(canonical, block), start):
-            if name in wanted and rows.setdefault(name, row) != row:
-                raise SnugfitError(
-                    f"{wanted[name].place}: rows {rows[name]} and {row} of the data share the id "
-                    f"'{name}'. Label them by row number, or make the ids unique."
-                )
-    if unknown := [entry for entry in entries if entry.id not in rows]:
-        raise SnugfitError(
-            f"{unknown[0].place}: the data has no id '{unknown[0].id}'. Its ids look like "
-            f"{listed(ids.read(0, min(3, len(ids))))}. Mend it, or delete the line."
-        )
-    return rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,3 +94,13 @@ class ArrayColumn:
         if self.mask is not None:
             return np.where(self.mask.read(start, stop), "", as_text(values))
         return as_text(values) if self.text or values.dtype.kind not in "biuf" else values
+
+
+def column_blocks(column: Column) -> Iterator[tuple[int, np.ndarray]]:
+    # Whole chunks at a time, since reading less of one takes the same memory and time.
+    chunk = column.values.chunk_rows if isinstance(column, ArrayColumn) else 1
+    step = max(chunk, BLOCK_ROWS - BLOCK_ROWS % chunk)
+    for start in range(0, len(column), step):
+        band = np.asarray(column.read(start, min(len(column), start + step)))
+        for first in range(0, len(band), BLOCK_ROWS):
+            yield start + first, band[first : first + BLOCK_ROWS]
