@@ -32,6 +32,7 @@ SAMPLES = Expert("samples", ("samples",), 0.1)
 KERNEL = Expert("kernel", ("kernel", "constant"), 0.1)  # also the model on the labelled rows alone
 LINEAR = Expert("linear", ("linear",), 0.3)
 JOINT = Expert("joint", GROUPS, 0.6)
+USUAL_ANCHORS = 1024
 PRIOR_VALUES = 2**19
 LISTED_SUSPECTS = 20
 SUSPECT_BELIEF = 0.3  # of what a blind guess would give the label
@@ -58,6 +59,10 @@ class Training:
     anchors: int  # labelled rows that serve as landmarks
     svm_rows: int
     seed: int
+
+
+def most_anchors(classes: int) -> int:
+    return max(USUAL_ANCHORS, 2 * min(classes, USUAL_ANCHORS))
 
 
 def held_out_rows(anchors: int, classes: int) -> int:

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from snugfit.classifier.training import most_anchors
 from snugfit.graph.embedding import EXTENSION_PROBES
 from snugfit.planning.plans import ModelPlan, Workload
 from snugfit.preparation.sampling import sample_rows
@@ -45,6 +46,7 @@ def _spread_seconds(model: ModelPlan, work: Workload) -> dict[str, float]:
     if 0 < nodes < rows:
         bringing = 4 * bringing + 1.5 * searching(EXTENSION_PROBES)
     writing = model.columns / VALUES
+    scoring = work.classes * (2 * model.components / FLOPS + 5 / VALUES)
     products = block_width(model.components) * (FIRST_DEGREE + 5) * 1.5 * k
     return {
         "reduce": rows * ((0.7 * work.values_per_row + p) / VALUES + 2 * _projecting(work)),
@@ -54,7 +56,7 @@ def _spread_seconds(model: ModelPlan, work: Workload) -> dict[str, float]:
         "keep graph": nodes * 150 * k / VALUES,
         "kernel": model.kernel_rows * solving,
         "virtual samples": rows * (bringing + kernel(model.landmarks, model.rank) + 2 * writing),
-        "classify": rows * (kernel(min(work.labels, 1024), work.classes) + 2 * writing),
+        "classify": rows * (kernel(_anchors(work), work.classes) + scoring + 2 * writing),
     }
 
 
@@ -62,13 +64,18 @@ def _serial_seconds(model: ModelPlan, work: Workload) -> dict[str, float]:
     """The small problems, and copying."""
     sampled = sample_rows((work.rows, work.columns), work.sparse_values)
     width = block_width(model.components)
+    features = _anchors(work) + model.components + work.dimensions
     return {
         "copy": 10 * work.rows * work.values_per_row / VALUES,
         "sample": sampled * (12 * _projecting(work) + 10 * work.values_per_row / VALUES),
         "eigenpairs": 1e-6 * patch_count(model.graph_rows, model.components) * width,
         "kernel": 20 * model.landmarks**3 / FLOPS + 0.02 * _steps(model),
-        "classify": 0.05 + 100 * min(work.labels, 1024) ** 3 / FLOPS,
+        "classify": 0.05 + features**2 * (40 * features + 20 * work.classes) / FLOPS,
     }
+
+
+def _anchors(work: Workload) -> int:
+    return min(work.labels, most_anchors(work.classes))
 
 
 def _projecting(work: Workload) -> float:

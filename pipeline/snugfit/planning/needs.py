@@ -44,7 +44,7 @@ def fitting_needs(
     """In the order in which the stages run."""
     rows, p = min(block_rows, work.rows), work.dimensions
     reading = reading_needs(work, rows, copy_input)
-    held = model_held(model, work, rows) + copy_input * (LEFT_BY_COPYING + work.staging_imports)
+    held = model_held(model, work, rows, copy_input)
     needs = {"copy": reading.pop("copy")} if copy_input else {}
     needs |= {"sample": _sample_need(work, copy_input)} | reading
 
@@ -95,12 +95,12 @@ def slab_need(
     return replace(usual, task=max(usual.task, task + with_matrix * matrix.matrix_bytes(nodes, k)))
 
 
-def model_held(model: ModelPlan, work: Workload, block_rows: int) -> int:
+def model_held(model: ModelPlan, work: Workload, block_rows: int, copy_input: bool) -> int:
     """What the driver keeps: the reduction, the labels, the cells, the landmarks, piece sizes."""
     cells = 2 * cell_table_bytes(model, work.dimensions)
     kernel = landmarks.landmark_bytes(model.landmarks, work.dimensions, model.rank) // 2
     pieces = 40 * (work.rows // block_rows + 1) ** 2 * bool(model.graph_rows)
-    return _reduction_held(work, False) + 16 * work.labels + cells + kernel + pieces
+    return _reduction_held(work, copy_input) + 16 * work.labels + cells + kernel + pieces
 
 
 def cell_table_bytes(model: ModelPlan, dimensions: int) -> int:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from snugfit.classifier.training import Training
+from snugfit.classifier.training import Training, most_anchors
 from snugfit.options import ModelOptions
 from snugfit.planning import durations, needs
 from snugfit.planning.disk import Footprint
@@ -30,7 +30,6 @@ LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
 FAIR_ROWS = 50_000  # ranks are lowered before the exploited rows fall below this
 FEWEST_ROWS = 2_000
 MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
-MOST_ANCHORS = 1024
 MOST_SVM_ANCHORS = 256  # LIBLINEAR is slow on wide dense rows
 WIDE_SLABS, SLABS, NARROW_SLAB = (36, 18), (12, 9), 4
 SLAB_VALUES = 2**25  # a few seconds of work, which a killed job loses
@@ -182,21 +181,32 @@ def plan_training(
     resources: Resources,
     plan: Plan | None = None,
 ) -> Training:
-    """As many labelled rows become landmarks as memory allows."""
     rows = min(work.rows, plan.execution.block_rows if plan else 8192)
-    held = needs.model_held(plan.model, work, rows) if plan else 0
-    anchors = max(MOST_ANCHORS, min(2 * work.classes, 2 * MOST_ANCHORS))
-    while anchors > needs.FEWEST_ANCHORS:
-        need = needs.classifying_need(work, columns, rows, anchors, options.classifier, held)
-        if resources.slots(need) >= (
-            plan.stages["classify"].threads if plan and work.labels else 1
-        ):
-            break
-        anchors = max(needs.FEWEST_ANCHORS, anchors * 3 // 4)
+    held = needs.model_held(plan.model, work, rows, plan.execution.copy_input) if plan else 0
+    slots = plan.stages["classify"].threads if plan and work.labels else 1
+    anchors, _ = _choose_anchors(work, columns, rows, held, options, resources, slots)
     svm_rows = needs.svm_rows(anchors, max(2, work.classes))
     if options.classifier == "svm":
         anchors = min(anchors, max(MOST_SVM_ANCHORS, work.classes))
     return Training(options.classifier, options.class_prior, anchors, svm_rows, options.seed)
+
+
+def _choose_anchors(
+    work: Workload,
+    columns: int,
+    rows: int,
+    held: int,
+    options: ModelOptions,
+    resources: Resources,
+    slots: int,
+) -> tuple[int, Need]:
+    """As many labelled rows become landmarks as memory allows, with that many tasks at once."""
+    anchors = most_anchors(work.classes)
+    while True:
+        need = needs.classifying_need(work, columns, rows, anchors, options.classifier, held)
+        if anchors == needs.FEWEST_ANCHORS or resources.slots(need) >= slots:
+            return anchors, need
+        anchors = max(needs.FEWEST_ANCHORS, anchors * 3 // 4)
 
 
 def choose_blocks(
@@ -278,6 +288,12 @@ def _plan_execution(
     if model.graph_rows:
         slab, stages["eigenpairs"] = _choose_slab(
             model, block_rows, stages["eigenpairs"], resources, work.remote
+        )
+    if least := stages.get("classify"):
+        rows = min(work.rows, block_rows)
+        held = needs.model_held(model, work, rows, copy_input)
+        _, stages["classify"] = _choose_anchors(
+            work, model.columns, rows, held, options, resources, resources.slots(least)
         )
     footprint = Footprint(model, work, block_rows, copy_input, options.keep_graph)
     exchanges = footprint.exchanges(limits.disk, resources.workers)
