@@ -11,10 +11,13 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def usual_sharpness(fitted_scores: np.ndarray, codes: np.ndarray) -> float:
-    """Before any held-out evidence: a row that scores like a labelled one gets odds of 30 to 1."""
+    """Before any held-out evidence: what gives a row that scores like a labelled one high odds.
+
+    They are lower among few classes, where a row more easily scores so by chance.
+    """
     classes, own = fitted_scores.shape[1], fitted_scores[np.arange(len(codes)), codes]
     lead = np.median(own - (fitted_scores.sum(axis=1) - own) / (classes - 1))
-    factor = np.log(30 * (classes - 1)) / max(lead, 1e-6)
+    factor = np.log(min(3 * classes, 30) * (classes - 1)) / max(lead, 1e-6)
     return float(np.clip(factor, FACTORS[0], FACTORS[-1]))
 
 
