@@ -5,6 +5,7 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 from cases import SCALABLE, accuracy, blobs, digits, few_labels, fit, many_digits, public_set
 from snugfit.classifier import ridge
 from snugfit.classifier.settling import settle
+from snugfit.classifier.shares import fair_counts
 
 
 def test_held_out_scores_equal_refitting_without_the_row(monkeypatch):
@@ -92,7 +93,7 @@ def test_more_labels_than_anchors(classifier):
     assert run.evaluate(truth)["accuracy"] > 0.97
 
 
-def test_a_class_prior_corrects_labels_that_are_not_a_fair_sample():
+def test_an_unfair_sample_is_corrected_in_part_and_a_class_prior_does_the_rest():
     random = np.random.default_rng(0)
     truth = (random.random(30_000) < 0.005).astype(int)
     values = random.normal(size=(len(truth), 6)) + 1.7 * truth[:, None]
@@ -100,12 +101,30 @@ def test_a_class_prior_corrects_labels_that_are_not_a_fair_sample():
     for code in (0, 1):
         labels[np.flatnonzero(truth == code)[:40]] = names[code]
     run = fit(values, labels)
-    naive = run.evaluate(names[truth])["per_class"][0]
+    unaided = run.evaluate(names[truth])["per_class"][0]
+    assert unaided["precision"] > 0.5 and unaided["recall"] > 0.7
+    assert run.probability[:, 0].mean() > 0.01
     run.classify({}, class_prior="fraud=0.005,ok=0.995")
     corrected = run.evaluate(names[truth])["per_class"][0]
-    assert naive["precision"] < 0.3 < 0.6 < corrected["precision"]
+    assert corrected["precision"] > 0.9
     assert corrected["recall"] > 0.4
     assert run.probability[:, 0].mean() == pytest.approx(0.005, abs=0.003)
+
+
+def test_label_counts_are_corrected_only_where_the_rows_were_picked():
+    random = np.random.default_rng(0)
+    chances = random.dirichlet([0.1, 0.3, 0.6], 20_000)
+    truth = (random.random((len(chances), 1)) > chances.cumsum(axis=1)).sum(axis=1)
+
+    def given_and_fair(rows):
+        counts = np.bincount(truth[rows])
+        return counts, fair_counts(counts, chances, chances[rows], truth[rows], np.ones(len(rows)))
+
+    changes = [np.subtract(*given_and_fair(rows)) for rows in np.arange(15_000).reshape(50, 300)]
+    assert np.mean(np.abs(changes).max(axis=1) < 1e-9) > 0.75
+    given, fair = given_and_fair(np.flatnonzero(random.random(len(truth)) < chances[:, 0])[:1000])
+    assert given[0] > 500
+    np.testing.assert_allclose(fair, [100, 300, 600], atol=40)
 
 
 def test_a_rare_class_in_a_fair_sample_is_neither_lost_nor_inflated():

@@ -108,14 +108,3 @@ def _gather(
     points = reduced.take(rows)
     save_record(store, str(position), {"samples": samples.take(rows), "points": points})
     return {"hashes": row_hashes(points)}
-
-
-def likely_shares(counts: np.ndarray, strength: float) -> np.ndarray:
-    """Class shares, drawn towards equal by as much as chance could explain their differences.
-
-    This is the James-Stein rule. With few labels, uneven counts are mostly luck.
-    """
-    expected = counts.mean()
-    chi_square = np.sum((counts - expected) ** 2) / expected
-    pull = min(1.0, strength * (len(counts) - 1) / max(chi_square, 1e-9))
-    return pull / len(counts) + (1 - pull) * counts / counts.sum()

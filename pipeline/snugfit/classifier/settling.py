@@ -13,7 +13,6 @@ ROUNDS = 8
 PENALTY = 1e-4
 # For all labels together, of the sample's. Without it a small cluster is overrun despite its label.
 LABELS_WEIGHT = 0.4
-SAMPLE_VALUES = 2**20
 ROWS_PER_CLASS = 100  # of the sample, at least
 MOST_LABELS_PER_CLASS = 25  # more place the boundaries well by themselves
 CLEAR_CLUSTERS = 0.85  # the share of the predictions' variance that the eigenvectors must explain

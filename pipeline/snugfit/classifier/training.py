@@ -13,10 +13,11 @@ from snugfit.classifier import ridge, settling, svm
 from snugfit.classifier.calibration import fit_sharpness, match_shares, softmax, usual_sharpness
 from snugfit.classifier.estimate import summarise
 from snugfit.classifier.features import CONSTANT, GROUPS, Features
-from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled, likely_shares
+from snugfit.classifier.labelled import PIECE_ROWS, LabelledRows, gather_labelled
 from snugfit.classifier.predictor import Predictor, write_predictions
 from snugfit.classifier.priors import class_shares
 from snugfit.classifier.ridge import Expert, Fit, HeldOut
+from snugfit.classifier.shares import fair_counts, likely_shares
 from snugfit.execution.engine import Engine, Span
 from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes
 from snugfit.model import Model
@@ -34,6 +35,7 @@ LINEAR = Expert("linear", ("linear",), 0.3)
 JOINT = Expert("joint", GROUPS, 0.6)
 USUAL_ANCHORS = 1024
 PRIOR_VALUES = 2**19
+POOL_VALUES = 2**20
 LISTED_SUSPECTS = 20
 SUSPECT_BELIEF = 0.3  # of what a blind guess would give the label
 
@@ -76,7 +78,7 @@ def training_bytes(
     width = columns + dimensions + min(labels, anchors)
     held = min(labels, held_out_rows(anchors, classes))
     task = 16 * width * (width + classes) + 12 * min(labels, PIECE_ROWS) * width + 6 * tile_bytes(1)
-    sampled = 24 * settling.SAMPLE_VALUES  # for settling, or the prior
+    sampled = 24 * POOL_VALUES  # the pool, or the prior's sample
     solving = 12 * width**2 + eigenpairs_bytes(width) + 12 * held * width
     return task, solving + 8 * classes * (10 * held + 8 * width) + 80 * labels + sampled
 
@@ -94,25 +96,31 @@ def classify(
     """Write the predictions and the classifier below `target`, and return their summary."""
     counts = np.bincount(labels.codes, minlength=len(labels.classes))
     prior = class_shares(training.class_prior, labels.classes)
+    beliefs = OF_TABLES if model.reduction.scaling.is_table else OF_SIGNALS
 
     def learn() -> Record:
         # The anchors follow the budget, so another attempt's half-done passes are of no use.
         afresh = replace(engine, resumed=False)
         rows = gather_labelled(afresh, labels, samples, reduced, blocks)
-        predictor, checked = _train(afresh, model, rows, counts, training)
-        if prior is not None:
+        predictor, checked = _train(afresh, model, beliefs, rows, counts, training)
+        pool = None
+        if prior is None:
+            pool = _pool(afresh, predictor, samples, reduced, blocks)
+            offsets = _offsets_for_picked_rows(pool, checked, rows, counts, beliefs)
+        else:
             offsets = _prior_offsets(
                 afresh, predictor, samples, reduced, blocks, prior, training.seed
             )
-            predictor = replace(predictor, offsets=predictor.offsets + offsets)
-            checked["logits"] += offsets
-        elif (
-            model.graph
+        predictor = replace(predictor, offsets=predictor.offsets + offsets)
+        checked["logits"] += offsets
+        if (
+            pool
+            and model.graph
             and training.classifier != "svm"
             and len(labels) <= settling.MOST_LABELS_PER_CLASS * len(counts)
         ):
-            arrays = {"samples": samples, "points": reduced}
-            predictor = _settled(afresh, predictor, rows, checked, arrays, blocks) or predictor
+            predicted = (pool["logits"] + offsets).argmax(axis=1)
+            predictor = _settled(predictor, rows, checked, pool["samples"], predicted) or predictor
         return vars(predictor) | checked
 
     learnt = engine.once("classifier", learn)
@@ -133,11 +141,15 @@ def classify(
 
 
 def _train(
-    engine: Engine, model: Model, rows: LabelledRows, counts: np.ndarray, training: Training
+    engine: Engine,
+    model: Model,
+    beliefs: Beliefs,
+    rows: LabelledRows,
+    counts: np.ndarray,
+    training: Training,
 ) -> tuple[Predictor, Record]:
     """The predictor, and what it says of the held-out rows."""
     combined = bool(model.graph and model.kernel)
-    beliefs = OF_TABLES if model.reduction.scaling.is_table else OF_SIGNALS
     graph = replace(GRAPH, trust=beliefs.graph_trust)
     experts = [graph, KERNEL, LINEAR, JOINT] if combined else [GRAPH if model.graph else SAMPLES]
     anchor_positions = rows.stratified(rows.distinct, training.anchors, training.seed)
@@ -210,25 +222,40 @@ def _train(
     }
 
 
+def _pool(
+    engine: Engine, predictor: Predictor, samples: RowArray, reduced: RowArray, blocks: RowBlocks
+) -> Record:
+    """The "samples" and "logits" of random rows."""
+    count = POOL_VALUES // max(*predictor.sample_weights.shape, reduced.shape[1])
+    found = sample(engine, "pool", blocks, {"samples": samples, "points": reduced}, count, 0)
+    logits = predictor.logits(found["samples"], found["points"])[0]
+    return {"samples": found["samples"][:, : len(predictor.sample_weights)], "logits": logits}
+
+
+def _offsets_for_picked_rows(
+    pool: Record, checked: Record, rows: LabelledRows, counts: np.ndarray, beliefs: Beliefs
+) -> np.ndarray:
+    """Suggested rows, or as many from each class, misstate how common the classes are."""
+    of_data, held_out = softmax(pool["logits"]), softmax(checked["logits"])
+    codes = rows.codes[checked["positions"]]
+    fair = fair_counts(counts, of_data, held_out, codes, checked["represents"])
+    ratios = likely_shares(fair, beliefs.evenness) / likely_shares(counts, beliefs.evenness)
+    return np.log(ratios).astype(np.float32)
+
+
 def _settled(
-    engine: Engine,
     predictor: Predictor,
     rows: LabelledRows,
     checked: Record,
-    arrays: Mapping[str, RowArray],
-    blocks: RowBlocks,
+    pool: np.ndarray,
+    predicted: np.ndarray,
 ) -> Predictor | None:
     """A predictor on the graph's clusters, if it does as well on the labels as the held-out one."""
-    classes, columns = len(predictor.offsets), len(predictor.sample_weights)
-    count = min(
-        blocks.rows, settling.SAMPLE_VALUES // max(columns, classes, predictor.anchors.shape[1])
-    )
-    if count < settling.ROWS_PER_CLASS * classes or checked["expert_weights"][0] < 0.5:
+    columns, classes = predictor.sample_weights.shape
+    if len(pool) < settling.ROWS_PER_CLASS * classes or checked["expert_weights"][0] < 0.5:
         return None
-    pool = sample(engine, "settle", blocks, arrays, count, 0)
-    predicted = predictor.logits(pool["samples"], pool["points"])[0].argmax(axis=1)
     labelled = rows.take(np.arange(len(rows.codes)))["samples"][:, :columns]
-    found = settling.settle(pool["samples"][:, :columns], predicted, labelled, rows.codes, classes)
+    found = settling.settle(pool, predicted, labelled, rows.codes, classes)
     if not found:
         return None
     coefficients, intercepts = found

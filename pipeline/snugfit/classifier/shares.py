@@ -1,0 +1,40 @@
+"""How common each class is in the data, as far as the labels tell."""
+
+import numpy as np
+
+BEYOND_CHANCE = 2  # a mean squared z-score
+
+
+def likely_shares(counts: np.ndarray, strength: float) -> np.ndarray:
+    """Class shares, drawn towards equal by as much as chance could explain their differences.
+
+    This is the James-Stein rule. With few labels, uneven counts are mostly luck.
+    """
+    expected = counts.mean()
+    chi_square = np.sum((counts - expected) ** 2) / expected
+    pull = min(1.0, strength * (len(counts) - 1) / max(chi_square, 1e-9))
+    return pull / len(counts) + (1 - pull) * counts / counts.sum()
+
+
+def fair_counts(
+    counts: np.ndarray,
+    of_data: np.ndarray,
+    held_out: np.ndarray,
+    codes: np.ndarray,
+    represents: np.ndarray,
+) -> np.ndarray:
+    """The label counts that random rows would have given, where the labelled ones were picked.
+
+    `of_data` and `held_out` are the probabilities of random rows and of labelled ones. Where their
+    means differ beyond chance, the difference is added, as in a survey's regression estimate.
+    """
+    if not len(codes):
+        return counts
+    weights, means = represents / represents.sum(), of_data.mean(axis=0)
+    excess = means - weights @ held_out
+    by_chance = of_data.var(axis=0) * (1 / len(codes) + 1 / len(of_data)) + 1e-9
+    unfairness = 1 - BEYOND_CHANCE / max(np.mean(excess**2 / by_chance), BEYOND_CHANCE)
+    given = counts / counts.sum()
+    estimate = np.bincount(codes, weights, len(counts)) + excess
+    shares = np.maximum(given + unfairness * (estimate - given), 0.2 * np.minimum(given, means))
+    return counts.sum() * shares / shares.sum()
