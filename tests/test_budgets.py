@@ -168,6 +168,13 @@ def test_the_smallest_budget_that_is_named_works_and_is_kept(tmp_path, case):
 
 
 @linux_only
+def test_a_budget_that_buys_more_landmarks_for_many_labels_is_kept(tmp_path):
+    files, run = saved(tmp_path, *many_digits(60_000)), tmp_path / "run.zarr"
+    assert peak_of("fit", *files, "--out", run, "--memory", "280MB") <= 280 * MB
+    assert_stages_keep_their_projections(run)
+
+
+@linux_only
 @pytest.mark.parametrize("chunks", [(70_000, 784), (70_000, 16)])
 def test_input_chunks_that_are_too_large_for_the_budget(large, tmp_path, chunks):
     zarr.create_array(tmp_path / "X.zarr", data=np.load(large[0]), chunks=chunks)

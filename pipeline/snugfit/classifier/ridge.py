@@ -72,19 +72,17 @@ def _products(
 ) -> Record:
     width = len(features.columns(GROUPS))
     gram, cross = np.zeros((width, width)), np.zeros((width, len(shares)))
-    waiting: list[tuple[np.ndarray, np.ndarray]] = []
+    waiting: list[tuple[np.ndarray, ...]] = []
     for positions, piece in rows.pieces(span):
         kept = rows.counted[positions]
-        waiting.append(
-            (features(piece["samples"][kept], piece["points"][kept]), rows.codes[positions][kept])
-        )
-        if sum(len(codes) for _, codes in waiting) < 256 and positions.stop < rows.starts[span[1]]:
+        waiting.append((piece["samples"][kept], piece["points"][kept], rows.codes[positions][kept]))
+        if sum(len(codes) for *_, codes in waiting) < 256 and positions.stop < rows.starts[span[1]]:
             continue  # a product for every few rows would spend its time on adding up
-        values, codes = (np.concatenate(part) for part in zip(*waiting, strict=True))
+        samples, points, codes = (np.concatenate(part) for part in zip(*waiting, strict=True))
         waiting.clear()
         roots = np.sqrt(class_weights[codes])
         for tile in tiles(len(codes), width // 2):
-            weighted = values[tile] * roots[tile, None]
+            weighted = features(samples[tile], points[tile]) * roots[tile, None]
             gram += weighted.T @ weighted
             places = codes[tile], np.arange(len(weighted))
             cross += (

@@ -19,7 +19,7 @@ from snugfit.classifier.priors import class_shares
 from snugfit.classifier.ridge import Expert, Fit, HeldOut
 from snugfit.classifier.shares import fair_counts, likely_shares
 from snugfit.execution.engine import Engine, Span
-from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes
+from snugfit.kernels import DistancesTo, eigenpairs_bytes, tile_bytes, tile_rows
 from snugfit.model import Model
 from snugfit.rows import RowBlocks, chunk_spans, drawn, sample
 from snugfit.solvers.landmarks import LandmarkKernel
@@ -77,7 +77,9 @@ def training_bytes(
     """For a task, and for the small problems."""
     width = columns + dimensions + min(labels, anchors)
     held = min(labels, held_out_rows(anchors, classes))
-    task = 16 * width * (width + classes) + 12 * min(labels, PIECE_ROWS) * width + 6 * tile_bytes(1)
+    pieces = 16 * min(labels, PIECE_ROWS) * (columns + dimensions)
+    tile = 24 * min(labels, tile_rows(width // 2)) * width
+    task = 20 * width * (width + classes) + pieces + tile + 4 * tile_bytes(1)
     sampled = 24 * POOL_VALUES  # the pool, or the prior's sample
     solving = 12 * width**2 + eigenpairs_bytes(width) + 12 * held * width
     return task, solving + 8 * classes * (10 * held + 8 * width) + 80 * labels + sampled
