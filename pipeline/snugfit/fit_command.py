@@ -140,7 +140,10 @@ class _Fit:
             sampling.discard(sampling.scratch / "work")
         reduction = Reduction.from_record(learnt)
         work = replace(self.work, dimensions=reduction.dimensions)
-        plan = replace(plan or self._plan(work), treatments=self.source.treatments())
+        plan = plan or self._plan(work)
+        # The sample had to allow for the most dimensions, whatever came of it.
+        stages = plan.stages | {"sample": rough.stages["sample"]}
+        plan = replace(plan, stages=stages, treatments=self.source.treatments())
         space.note(plan.to_dict())
         job.meter.say(as_text(plan_sections(plan.to_dict())))
 
