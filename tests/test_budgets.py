@@ -103,8 +103,8 @@ def test_tasks_that_hold_columns_of_a_long_graph_keep_their_formula(tmp_path):
 
 
 def noise():
-    """Hubs, and halos that reach every block."""
-    values = np.random.default_rng(0).standard_normal((60_000, 64), np.float32)
+    """Hubs, halos that reach every block, and patches that all touch."""
+    values = np.random.default_rng(0).standard_normal((150_000, 64), np.float32)
     return values, few_labels((values[:, 0] > 0).astype(int), 50), []
 
 

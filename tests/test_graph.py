@@ -16,6 +16,7 @@ from cases import (
     many_digits,
     public_set,
 )
+from snugfit.graph.coarse import thinned
 from snugfit.graph.operator import GraphOperator
 from snugfit.graph.search import Nearest
 from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
@@ -175,3 +176,14 @@ def test_the_filter_keeps_one_and_damps_all_below_the_cut():
     gains = np.prod([scale * (points - root) for root, scale in chebyshev_factors(0.8, 40)], axis=0)
     assert gains[-1] == pytest.approx(1)
     assert np.abs(gains[:-1]).max() < 0.01
+
+
+def test_thinning_bounds_the_rows_and_keeps_heavy_edges_and_the_weight_of_cuts():
+    weights = np.random.default_rng(0).random((400, 400)) + 100 * np.eye(400)
+    weights[0, 30:] = 0
+    found = thinned(sparse.csr_array(weights), 40)
+    thin = sparse.coo_array((found["weights"], (found["rows"], found["columns"]))).toarray()
+    assert np.count_nonzero(thin, axis=1).max() == 40
+    np.testing.assert_allclose(thin[0], weights[0], rtol=1e-6)
+    np.testing.assert_allclose(thin.diagonal(), weights.diagonal(), rtol=1e-6)
+    assert thin[:200, 200:].sum() == pytest.approx(weights[:200, 200:].sum(), rel=0.05)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from snugfit.execution.engine import Engine, consecutive_groups, spans
 from snugfit.execution.exchange import Exchange, Inbox
+from snugfit.graph.coarse import edges_per_patch, thinned
 from snugfit.graph.index import NodeIndex
 from snugfit.graph.matrix import BlockWriter
 from snugfit.graph.operator import GraphOperator
@@ -66,7 +67,7 @@ class Edges:
 class Graph:
     operator: GraphOperator
     edges: Edges
-    coarse: sparse.csr_array  # K summed over patches of close nodes
+    coarse: sparse.csr_array  # K summed over patches of close nodes, and thinned
 
     def on(self, engine: Engine, held_columns: int, holds_matrix: bool) -> Graph:
         operator = replace(
@@ -110,6 +111,7 @@ def build_graph(
         edges,
         matrix,
         size,
+        edges_per_patch(patches),
         block_rows,
         2 * block_rows * (neighbors + 1),
     )
@@ -230,6 +232,7 @@ def _symmetrise(
     edges: Edges,
     matrix: Store,
     size: int,
+    patch_edges: int,
     block_rows: int,
     edge_limit: int,
     inbox: Inbox,
@@ -265,9 +268,7 @@ def _symmetrise(
         weights = np.concatenate([own["weights"][outgoing], _weakened(incoming["weight"], both)])
         del incoming
         writer.add(senders, rows, columns, weights)
-    summed = coarse.tocoo()
-    parts = {"weights": summed.data.astype(np.float32), "rows": summed.row, "columns": summed.col}
-    return parts | {"needs": writer.finish()}
+    return thinned(coarse, patch_edges) | {"needs": writer.finish()}
 
 
 def _mark_mutual(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from snugfit.graph.affinity import Edges, Graph
+from snugfit.graph.coarse import edges_per_patch
 from snugfit.graph.operator import GraphOperator
 from snugfit.kernels import leading_eigenpairs
 from snugfit.solvers.lanczos import ONE_CYCLE, Eigenpairs, block_lanczos
@@ -29,9 +30,9 @@ def patch_count(rows: int, components: int) -> int:
 
 
 def coarse_bytes(patches: int, components: int) -> int:
-    """A patch has up to some 200 neighbours, and building the operator copies each a few times."""
+    """Each edge stands at both its ends, and building the operator copies it a few times."""
     width = block_width(components)
-    return patches * max(min(patches // 8, 200) * 64, 56 * width) + 4 * 8 * (4 * width) ** 2
+    return patches * max(2 * edges_per_patch(patches) * 64, 56 * width) + 4 * 8 * (4 * width) ** 2
 
 
 @dataclass(frozen=True)
