@@ -51,7 +51,8 @@ class Predictor:
         self, samples: np.ndarray, points: np.ndarray, gaps: np.ndarray, sketch: Sketch
     ) -> np.ndarray:
         """From 0 to 1: a row is reached if it lies near a label, or in the data and like one."""
-        reach = _ramp(gaps / max(self.label_radius, 1e-30), 2.5, 1.5)
+        radius = max(self.label_radius, 1e-30)
+        reach = _ramp(np.minimum(gaps, 3 * radius) / radius, 2.5, 1.5)  # so that none overflows
         doubtful, data = np.flatnonzero(reach < 1), DistancesTo(sketch.points)
         for tile in tiles(len(doubtful), len(self.anchors) + len(data)):
             rows = doubtful[tile]
