@@ -19,7 +19,7 @@ from cases import (
 from snugfit.graph.coarse import thinned
 from snugfit.graph.operator import GraphOperator
 from snugfit.graph.search import Nearest
-from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
+from snugfit.solvers.lanczos import ONE_CYCLE, block_lanczos, chebyshev_factors
 from snugfit.solvers.lank import OneBlock
 from snugfit.transfer import green_shift
 
@@ -187,3 +187,8 @@ def test_thinning_bounds_the_rows_and_keeps_heavy_edges_and_the_weight_of_cuts()
     np.testing.assert_allclose(thin[0], weights[0], rtol=1e-6)
     np.testing.assert_allclose(thin.diagonal(), weights.diagonal(), rtol=1e-6)
     assert thin[:200, 200:].sum() == pytest.approx(weights[:200, 200:].sum(), rel=0.05)
+
+
+def test_a_wide_spectrum_takes_one_cycle():
+    values = np.random.default_rng(0).random((60_000, 10))
+    assert fit(values, method="lank").attributes["solver"]["passes"] <= ONE_CYCLE

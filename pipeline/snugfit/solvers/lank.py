@@ -81,17 +81,25 @@ def graph_eigenpairs(
         "passes": int(min(most_passes, max(FEWEST_PASSES, affordable))),
     }
     coarse = operator.decide("coarse", lambda: _solve_coarse(graph.coarse, width, seed) | limits)
-    # Steps at the seams between patches make the coarse graph overstate 1 - λ.
-    overstated = (operator.size / len(coarse["vectors"])) ** 0.25
     return block_lanczos(
         replace(operator, slab=int(coarse["columns"])),
         PatchValues(graph.edges, coarse["vectors"]),
         count=min(count, len(coarse["values"])),
-        cut=min(SMOOTHING_CUT, 1 - (1 - coarse["values"][-1]) / overstated),
+        cut=first_cut(coarse["values"][-1], operator.size / len(coarse["vectors"])),
         tolerance=tolerance,
         most_passes=int(coarse["passes"]),
         deadline=deadline,
     )
+
+
+def first_cut(last_coarse_value: float, patch_nodes: float) -> float:
+    """A value safely below the wanted eigenvalues: one among them costs several more cycles.
+
+    Steps at the seams between patches make the coarse graph overstate 1 - λ. They do so more with
+    larger patches, and less in diffuse data, whose 1 - λ is large already.
+    """
+    gap = min(1.0, max(0.0, 1 - last_coarse_value))
+    return min(SMOOTHING_CUT, 1 - max(gap / patch_nodes**0.25, gap**1.7))
 
 
 def _solve_coarse(affinity: sparse.csr_array, width: int, seed: int) -> Record:
