@@ -11,6 +11,7 @@ from scipy import sparse
 from snugfit.execution.engine import Engine, consecutive_groups, spans
 from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.graph.coarse import edges_per_patch, thinned
+from snugfit.graph.groups import closed_groups, nearest_outside
 from snugfit.graph.index import NodeIndex
 from snugfit.graph.matrix import BlockWriter
 from snugfit.graph.operator import GraphOperator
@@ -177,9 +178,10 @@ def _link(
         count = int(patch_starts[region + 1] - patch_starts[region])
         centres = k_means(points[at], count, steps=2, seed=seed)
         patches[at] = patch_starts[region] + DistancesTo(centres).nearest(points[at])
-        for group in closed_groups(np.where(ids[at] < 0, -1, ids[at] - nodes[at.start]), tiny):
+        groups = closed_groups(np.where(ids[at] < 0, -1, ids[at] - nodes[at.start]), tiny)
+        for group, outside in zip(groups, nearest_outside(points[at], groups), strict=True):
             members = at.start + group
-            bridges[members] = nodes[at.start] + _nearest_outside(points[at], group)
+            bridges[members] = nodes[at.start] + outside
             # The leak falls with the size, so larger groups keep their place in the spectrum.
             leak = min(0.5, (ids.shape[1] / len(group)) ** 2)
             strengths[members] = leak * weights[members].sum(axis=1) / ONE_SIDED
@@ -200,31 +202,6 @@ def _link(
         patch=patches[sources],
         weight=halves,
     )
-
-
-def closed_groups(neighbours: np.ndarray, largest: int) -> list[np.ndarray]:
-    """Small sets of a region's nodes whose neighbours all lie in the set."""
-    from scipy.sparse.csgraph import connected_components
-
-    size, count = neighbours.shape
-    inside = (neighbours >= 0) & (neighbours < size)
-    targets = np.where(inside, neighbours, np.arange(size)[:, None])
-    pointers = np.arange(size + 1, dtype=np.int32) * count
-    links = sparse.csr_array((np.ones(targets.size), targets.astype(np.int32).ravel(), pointers))
-    links.resize(size, size)
-    links.sum_duplicates()
-    labels = connected_components(links, connection="strong")[1]
-    leaving = (~inside | (labels[targets] != labels[:, None])).any(axis=1)
-    closed = (np.bincount(labels, leaving) == 0) & (np.bincount(labels) <= min(largest, size - 1))
-    return [np.flatnonzero(labels == label) for label in np.flatnonzero(closed)]
-
-
-def _nearest_outside(points: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Different neighbours for different members, so that no single node bears the whole group."""
-    distances = DistancesTo(points[group[:1]])
-    gaps = np.concatenate([distances(points[tile])[:, 0] for tile in tiles(*points.shape)])
-    gaps[group] = np.inf
-    return np.resize(np.argsort(gaps)[: min(len(group), len(points) - len(group))], len(group))
 
 
 def _symmetrise(
