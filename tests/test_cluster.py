@@ -15,6 +15,7 @@ from cases import (
     SCALABLE,
     agreement,
     command,
+    documents,
     exchange_halos,
     few_labels,
     fit,
@@ -73,6 +74,20 @@ def test_the_commands_on_a_run_use_the_active_client(client, tmp_path):
     assert agreement(found[0], local.predict(VALUES[:5000] + 1)) >= 0.999
     assert len(set(found[1]) & set(local.suggest(5))) >= 4
     assert found[2]["accuracy"] == pytest.approx(local.evaluate(TRUTH)["accuracy"], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_projection_reaches_the_workers_through_the_store(client, tmp_path):
+    matrix, truth = documents(8000)
+    labels = few_labels(truth, 50)
+    with healthy_workers(client):
+        run = fit(matrix, labels, out=tmp_path / "run.zarr", client=client)
+        unseen = run.predict(matrix[:3000], out=tmp_path / "new.zarr", client=client)
+    assert run.model.reduction.directions.nbytes > 15 * 10**6
+    local = fit(matrix, labels)
+    assert agreement(run, local) >= 0.999
+    assert agreement(unseen, local.predict(matrix[:3000])) >= 0.999
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.zarr", "run.zarr"]
 
 
 def test_workers_with_too_little_memory_are_refused(client):

@@ -54,7 +54,8 @@ class Job:
             importlib.import_module(module)  # now, so that they count as reserved
         stack.enter_context(one_thread_per_task())
         self._modules = ["snugfit.fitting", *modules]
-        self._runner: Runner | None = None
+        self._threads = ThreadRunner()
+        self._worker_threads: dict[str, int] = {}
         self._client: Any = None if options.workers else options.client or cluster.active_client()
         if options.scheduler:
             self._client = stack.enter_context(cluster.joined_cluster(options.scheduler))
@@ -66,7 +67,7 @@ class Job:
         slack = SLACK_ELSEWHERE if self.caller.baseline else SLACK_IN_OUR_PROCESS
         if self._client is not None:
             found = cluster.inspect_workers(self._client, self._modules, snugfit.__version__)
-            self._runner = ClusterRunner(self._client, found.threads)
+            self._worker_threads = found.threads
             self._stack.enter_context(cluster.tuned_allocators(self._client))
             threads = options.threads or max(found.threads.values())
             return Resources(
@@ -99,20 +100,21 @@ class Job:
     ) -> Engine:
         """Tasks will write to `scratch` and the `shared` folders, and read the `inputs`."""
         resources = self.resources
-        if self._runner is None and resources.workers:
+        if self._client is None and resources.workers:
             started = cluster.local_cluster(
                 resources.workers, resources.threads, resources.worker_limit
             )
             self._client = self._stack.enter_context(started)
             self.meter.workers = list(self._client.run(os.getpid).values())
             found = cluster.inspect_workers(self._client, self._modules, snugfit.__version__)
-            self._runner = ClusterRunner(self._client, found.threads)
-        if self._runner is None:
-            self._runner = threads = ThreadRunner()
-            self._stack.callback(threads.close)
+            self._worker_threads = found.threads
+        runner: Runner = self._threads
         if self._client is not None:
             cluster.require_shared(self._client, [scratch, *shared], inputs)
-        return Engine(scratch, self._runner, self.meter, resumed=resumed)
+            runner = ClusterRunner(self._client, self._worker_threads, scratch)
+        else:
+            self._stack.callback(self._threads.close)
+        return Engine(scratch, runner, self.meter, resumed=resumed)
 
     def temporary_store(self, size: float, peak: int, beside: Store | None = None) -> Store:
         """Room for `size` bytes that last while they are in use, next to work of that `peak`."""

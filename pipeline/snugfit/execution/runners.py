@@ -5,6 +5,7 @@ import itertools
 import pickle
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,9 @@ from typing import Any, Protocol
 
 import dask.local
 from threadpoolctl import ThreadpoolController
+
+from snugfit.execution.parcels import Packer
+from snugfit_storage.store import Store
 
 Job = Callable[[], None]
 
@@ -46,13 +50,14 @@ class ThreadRunner:
 
 
 class ClusterRunner:
-    def __init__(self, client: Any, workers: dict[str, int]) -> None:
-        self.client, self.threads = client, workers
+    def __init__(self, client: Any, workers: dict[str, int], scratch: Store) -> None:
+        self.client, self.threads, self.scratch = client, workers, scratch
 
     def run(self, name: str, jobs: Sequence[Job], slots: int, advance: Callable[[], None]) -> None:
         from distributed import as_completed
 
         waiting, running = iter(jobs), as_completed(loop=self.client.loop)
+        packer = Packer(self.scratch / f"parcels-{uuid.uuid4().hex}")
 
         def snugfit_task(packed: bytes) -> None:
             pickle.loads(packed)()
@@ -61,7 +66,7 @@ class ClusterRunner:
             for job in itertools.islice(waiting, count):
                 # As bytes, so that the scheduler need not import snugfit. Not pure: equal calls
                 # differ once the store has changed.
-                packed = pickle.dumps(functools.partial(run_on_worker, job, slots))
+                packed = pickle.dumps(functools.partial(run_on_worker, packer.pack(job), slots))
                 running.add(self.client.submit(snugfit_task, packed, pure=False))
 
         # A short queue keeps the scheduler from holding every task's arguments at once.
@@ -74,6 +79,8 @@ class ClusterRunner:
         finally:
             if running.futures:
                 self.client.cancel(list(running.futures))
+            if packer.written:
+                packer.store.remove()
 
 
 def run_on_worker(job: Job, slots: int) -> None:

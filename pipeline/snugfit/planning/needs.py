@@ -35,7 +35,8 @@ def reading_needs(work: Workload, block_rows: int, copy_input: bool) -> dict[str
         block_rows, _read_bytes(work, copy_input), work.values_per_row, work.dimensions
     )
     needs = {"copy": Need(driver=work.staging_memory)} if copy_input else {}
-    return needs | {"reduce": Need(task + 8 * work.columns, held=_reduction_held(work, copy_input))}
+    held, sent = _reduction_held(work, copy_input), _reduction_held(work, False)
+    return needs | {"reduce": Need(task + 8 * work.columns, 0, held, sent)}
 
 
 def fitting_needs(
@@ -45,6 +46,7 @@ def fitting_needs(
     rows, p = min(block_rows, work.rows), work.dimensions
     reading = reading_needs(work, rows, copy_input)
     held = model_held(model, work, rows, copy_input)
+    cells = cell_table_bytes(model, p)
     needs = {"copy": reading.pop("copy")} if copy_input else {}
     needs |= {"sample": _sample_need(work, copy_input)} | reading
 
@@ -65,7 +67,7 @@ def fitting_needs(
             affinity.linking_bytes(nodes, p, k),
             affinity.symmetrising_bytes(nodes, k),
         )
-        needs["neighbours"] = Need(task, coarse // 2, held)
+        needs["neighbours"] = Need(task, coarse // 2, held, cells)
         task = operator.operator_bytes(nodes, lank.block_width(model.components), k)
         needs["eigenpairs"] = Need(task, coarse, held + coarse // 6)
         if options.keep_graph:
@@ -77,7 +79,7 @@ def fitting_needs(
         needs["kernel"] = Need(*formula(rows, p, model.landmarks, model.rank), held)
     extended = 0 < model.graph_rows < work.rows
     needs["virtual samples"] = Need(
-        samples_bytes(model, p, block_rows, work.rows, extended), 0, held
+        samples_bytes(model, p, block_rows, work.rows, extended), 0, held, cells * extended
     )
     if work.labels:
         needs["classify"] = classifying_need(
@@ -143,7 +145,7 @@ def classifying_need(
     held += 8 * width * work.classes + tile_bytes(1)
     if classifier == "svm":
         driver += BYTES_PER_VALUE * width * min(work.labels, 2 * svm_rows(anchors, work.classes))
-    return Need(task, driver, held)
+    return Need(task, driver, held, sent=4 * width * (width + work.classes))
 
 
 def svm_rows(anchors: int, classes: int) -> int:

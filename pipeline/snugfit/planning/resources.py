@@ -29,6 +29,7 @@ class Need:
     task: int = 0
     driver: int = 0
     held: int = 0  # by the driver, throughout
+    sent: int = 0  # of the model, with each task that goes to a worker
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,14 @@ class Resources:
         if self.slack * need.driver + PER_THREAD > room:
             return 0
         room = self.worker_room if self.workers else room
-        return max(0, min(self.threads, int(room // (self.slack * need.task + PER_THREAD))))
+        return max(0, min(self.threads, int(room // self._task_bytes(need))))
+
+    def _task_bytes(self, need: Need) -> float:
+        return self.slack * need.task + PER_THREAD + need.sent * bool(self.workers)
 
     def projected(self, need: Need) -> int:
         """The peak of all that the budget covers."""
-        tasks = (self.slack * need.task + PER_THREAD) * self.slots(need)
+        tasks = self._task_bytes(need) * self.slots(need)
         own, driver = self.reserved + WARM_UP + need.held, self.slack * need.driver + PER_THREAD
         if not self.workers:
             return int(own + max(tasks, driver))

@@ -76,7 +76,8 @@ def plan_predict(
         rows = min(block_rows, work.rows)
         task = needs.samples_bytes(sizes, work.dimensions, rows, rows, bool(index), nodes)
         classifying = prediction_bytes(rows, sizes.columns, work.dimensions, max(1, work.classes))
-        stages = {"virtual samples": Need(task), "classify": Need(classifying)}
+        cells = needs.cell_table_bytes(sizes, work.dimensions)
+        stages = {"virtual samples": Need(task, sent=cells), "classify": Need(classifying)}
         return needs.reading_needs(work, rows, copy_input) | stages
 
     copy_input, block_rows, stages = within_memory(
@@ -89,6 +90,7 @@ def plan_predict(
         4 * (work.dimensions + sizes.columns + work.classes + 1) + disk.ID_BYTES * work.has_ids
     )
     results = rows * per_row + copy_input * work.staging_disk + 10**5
+    results += max(need.sent for need in stages.values()) * bool(resources.workers)
     wave = 1
     if index:
         wave = min(block_rows, work.rows) * disk.extension_disk(
