@@ -35,12 +35,13 @@ SLACK_IN_OUR_PROCESS, SLACK_ELSEWHERE = 1.15, 1.4
 TRACKER_BYTES = 40 * 10**6  # the scheduler at work, and the process that multiprocessing adds
 USABLE_DISK = 0.8
 MOST_IN_MEMORY = 2**29
+SVM_MODULE = "sklearn.svm"  # it is fitted here, never on a worker
 
 
 def modules_for(method: str, classifier: str) -> Sequence[str]:
     """The libraries that these are going to import."""
     graph = ("faiss", "scipy.sparse.csgraph") if method in ("auto", "lank") else ()
-    return ("scipy.linalg", *graph, *["sklearn.svm"] * (classifier == "svm"))
+    return ("scipy.linalg", *graph, *[SVM_MODULE] * (classifier == "svm"))
 
 
 class Job:
@@ -53,7 +54,7 @@ class Job:
         for module in (*modules, *["distributed"] * bool(options.workers and _has("distributed"))):
             importlib.import_module(module)  # now, so that they count as reserved
         stack.enter_context(one_thread_per_task())
-        self._modules = ["snugfit.fitting", *modules]
+        self._modules = ["snugfit.fitting", *(name for name in modules if name != SVM_MODULE)]
         self._threads = ThreadRunner()
         self._worker_threads: dict[str, int] = {}
         self._client: Any = None if options.workers else options.client or cluster.active_client()
