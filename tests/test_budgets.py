@@ -167,6 +167,14 @@ def test_the_smallest_budget_that_is_named_works_and_is_kept(tmp_path, case):
     assert_stages_keep_their_projections(tmp_path / "run.zarr")
 
 
+def test_a_plan_counts_the_labels_of_an_input_that_must_be_copied(tmp_path):
+    matrix, _ = documents(2000)
+    sparse.save_npz(tmp_path / "X.npz", matrix)
+    plan = snugfit.plan(tmp_path / "X.npz", np.arange(2000) % 500)
+    assert plan.execution.copy_input
+    assert (plan.data["labels"], plan.data["classes"]) == (2000, 500)
+
+
 @linux_only
 def test_a_budget_that_buys_more_landmarks_for_many_labels_is_kept(tmp_path):
     files, run = saved(tmp_path, *many_digits(60_000)), tmp_path / "run.zarr"

@@ -46,11 +46,16 @@ class FitRequest:
     def modules(self) -> Sequence[str]:
         return modules_for(self.options.method, self.options.classifier)
 
-    def read_labels(self, source: Source) -> Labels | None:
-        given = source.labels if self.labels is None else self.labels
+    def read_labels(self, found: Input) -> Labels | None:
+        """None also where the input must be copied first, for its ids or its count of rows."""
+        given, ids = self.labels, None
+        if isinstance(found, Source):
+            given, ids = found.labels if given is None else given, found.ids
+        elif found.has_ids or not found.shape_is_exact:
+            return None
         if given is None:
             return None
-        labels = read_labels(given, rows=source.shape[0], ids=source.ids, unlabeled=self.unlabeled)
+        labels = read_labels(given, rows=found.shape[0], ids=ids, unlabeled=self.unlabeled)
         labels.require_two_classes()
         class_shares(self.options.class_prior, labels.classes)  # refuse a wrong one before the work
         return labels
@@ -87,7 +92,7 @@ def fit(
             copied = first.execution.copy_input
             source = readable(found, job, space.input_copy(found.fingerprint()) if copied else None)
             if source is not found:
-                labels = request.read_labels(source)
+                labels = labels or request.read_labels(source)
                 job.measure_again()
             work = replace(
                 settled(request.workload(source, job, labels), found, source),
@@ -111,7 +116,7 @@ def _first_look(
     )
     scratch = open_store(job.options.scratch) if job.options.scratch else None
     folder = work_folder(run) if run else None
-    labels = request.read_labels(found) if isinstance(found, Source) else None
+    labels = request.read_labels(found)
     job.measure_again()
     limits = job.limits(folder or job.temporary_root() / "snugfit", scratch and scratch / "snugfit")
     first = plan_fit(request.workload(found, job, labels), request.options, job.resources, limits)

@@ -28,6 +28,7 @@ from snugfit_storage.source import TableOptions
 from snugfit_storage.store import Store
 
 READ_AHEAD_BYTES = 64 * PIECE
+ARROW_KERNEL_BYTES = 8 * 10**6  # its code is paged in as columns are first converted
 SPARSE_WIDENING, SPARSE_MARGIN = 4, 64
 
 
@@ -83,6 +84,9 @@ class TableInput(Copyable):
     def staging_memory(self) -> int:
         narrowest = self.table.passes(self.names, PASS_BYTES)
         return self._own_bytes() + max(map(self.table.reading_memory, narrowest))
+
+    def staging_imports(self) -> int:
+        return ARROW_KERNEL_BYTES
 
     def staging_disk(self) -> int:
         raw = self._raw_width()
