@@ -19,7 +19,7 @@ from cases import (
 from snugfit.graph.coarse import thinned
 from snugfit.graph.operator import GraphOperator
 from snugfit.graph.search import Nearest
-from snugfit.solvers.lanczos import ONE_CYCLE, block_lanczos, chebyshev_factors
+from snugfit.solvers.lanczos import block_lanczos, chebyshev_factors
 from snugfit.solvers.lank import OneBlock
 from snugfit.transfer import green_shift
 
@@ -189,6 +189,6 @@ def test_thinning_bounds_the_rows_and_keeps_heavy_edges_and_the_weight_of_cuts()
     assert thin[:200, 200:].sum() == pytest.approx(weights[:200, 200:].sum(), rel=0.05)
 
 
-def test_a_wide_spectrum_takes_one_cycle():
-    values = np.random.default_rng(0).random((60_000, 10))
-    assert fit(values, method="lank").attributes["solver"]["passes"] <= ONE_CYCLE
+def test_diffuse_data_takes_few_passes():
+    values = np.random.default_rng(0).random((60_000, 48))
+    assert fit(values, method="lank").attributes["solver"]["passes"] <= 21

@@ -93,13 +93,14 @@ def graph_eigenpairs(
 
 
 def first_cut(last_coarse_value: float, patch_nodes: float) -> float:
-    """A value safely below the wanted eigenvalues: one among them costs several more cycles.
+    """A value just below the wanted eigenvalues.
 
-    Steps at the seams between patches make the coarse graph overstate 1 - λ. They do so more with
-    larger patches, and less in diffuse data, whose 1 - λ is large already.
+    One among them costs more cycles. One far below leaves them mixed, which the tolerance does not
+    show and which costs accuracy. Steps at the seams between patches make the coarse graph
+    overstate 1 - λ: more with larger patches, and less in diffuse data, where it is large already.
     """
     gap = min(1.0, max(0.0, 1 - last_coarse_value))
-    return min(SMOOTHING_CUT, 1 - max(gap / patch_nodes**0.25, gap**1.7))
+    return min(SMOOTHING_CUT, 1 - max(gap / patch_nodes**0.25, gap**2.3))
 
 
 def _solve_coarse(affinity: sparse.csr_array, width: int, seed: int) -> Record:
