@@ -7,7 +7,7 @@ from markdown_table import print_table, progress
 from public_sets import UNLABELLED, load_set, parser_with_data
 from scoring import accuracy, predicted_classes
 
-IMAGES = ["mnist", "usps", "fashion", "pendigits"]
+IMAGES = ["mnist", "usps", "fashion", "pendigits", "optdigits"]
 TABLES = ["adult", "covtype_sub", "spambase", "kr-vs-kp", "splice", "mushrooms", "shuttle"]
 
 

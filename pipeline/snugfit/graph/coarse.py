@@ -14,8 +14,8 @@ def edges_per_patch(patches: int) -> int:
 def thinned(weights: sparse.csr_array, most: int) -> Record:
     """The "rows", "columns" and "weights" of at most that many entries in each row.
 
-    By priority sampling (Duffield, Lund and Thorup, 2007) heavy entries stay as they are, and some
-    light ones stand in for the rest. So every cut keeps its expected weight.
+    By priority sampling heavy entries stay as they are, and some light ones stand in for the rest.
+    So every cut keeps its expected weight.
     """
     entries = weights.tocoo()
     values = entries.data.astype(np.float32)
