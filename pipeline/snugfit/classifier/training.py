@@ -228,7 +228,8 @@ def _pool(
     engine: Engine, predictor: Predictor, samples: RowArray, reduced: RowArray, blocks: RowBlocks
 ) -> Record:
     """The "samples" and "logits" of random rows."""
-    count = POOL_VALUES // max(*predictor.sample_weights.shape, reduced.shape[1])
+    widths = *predictor.sample_weights.shape, samples.shape[1] // 2, reduced.shape[1]
+    count = POOL_VALUES // max(widths)
     found = sample(engine, "pool", blocks, {"samples": samples, "points": reduced}, count, 0)
     logits = predictor.logits(found["samples"], found["points"])[0]
     return {"samples": found["samples"][:, : len(predictor.sample_weights)], "logits": logits}
