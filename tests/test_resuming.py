@@ -33,7 +33,8 @@ CHANGES = ("write", "remove", "hand_over")
 
 # The process signals itself at its n-th change to a store: moments that do not depend on timing.
 SIGNALLED_COMMAND = f"""
-import itertools, os, sys
+import itertools, os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 from snugfit.cli import main
 from snugfit_storage.store import LocalStore
 counter, moment, number = itertools.count(), int(sys.argv[1]), int(sys.argv[2])
