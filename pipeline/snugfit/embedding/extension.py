@@ -189,6 +189,7 @@ def _weigh(
     inbox, (start, stop) = item
     nearest = Nearest(stop - start, search.count)
     search.collect(inbox, nearest)
+    nearest.sort()
     distances, ids = np.where(nearest.ids < 0, 0, nearest.distances), nearest.ids
     weights = edge_weights(distances, ids, embedding.edge_decay, embedding.edge_plateau)
     # A copy of a node takes that node's values, as it would have in the fit.

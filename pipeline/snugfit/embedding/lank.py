@@ -11,7 +11,7 @@ from snugfit.graph.coarse import edges_per_patch
 from snugfit.graph.edges import Edges
 from snugfit.graph.operator import GraphOperator
 from snugfit.numerics.linear_algebra import leading_eigenpairs
-from snugfit.solvers.chebyshev import Eigenpairs, filtered_eigenpairs
+from snugfit.solvers.chebyshev import ONE_CYCLE, Eigenpairs, filtered_eigenpairs
 from snugfit_storage.store.records import Record
 
 MOST_PATCHES = 2**13
@@ -19,11 +19,11 @@ COARSE_TOLERANCE = 0.15
 COARSE_PASSES = 300
 FEWEST_PASSES = 5  # however late it is
 DENSE_WIDTHS = 8  # a coarse graph up to this many times the block width is solved densely
-SMOOTHING_CUT = 0.92  # above this, a first filter would leave the seams between patches
 
 
-def subspace_columns(components: int) -> int:
-    return components + max(8, components // 8)
+def subspace_columns(components: int, most_passes: int = ONE_CYCLE + 1) -> int:
+    """Spare columns pay only where the solver may go on until it converges."""
+    return components + (max(8, components // 8) if most_passes > ONE_CYCLE else 0)
 
 
 def patch_count(rows: int, components: int) -> int:
@@ -76,7 +76,7 @@ def graph_eigenpairs(
     seed: int,
 ) -> Eigenpairs:
     """The leading pairs, with vectors as f = D^-½u."""
-    operator, width = graph.operator, subspace_columns(count)
+    operator, width = graph.operator, subspace_columns(count, most_passes)
     affordable = (deadline - time.monotonic()) / max(pass_seconds, 1e-3)
     limits = {
         "columns": operator.slab_within(halo_bytes, width),
@@ -103,7 +103,7 @@ def first_cut(last_coarse_value: float, patch_nodes: float) -> float:
     overstate 1 - λ: more with larger patches, and less in diffuse data, where it is large already.
     """
     gap = min(1.0, max(0.0, 1 - last_coarse_value))
-    return min(SMOOTHING_CUT, 1 - max(gap / patch_nodes**0.25, gap**2.3))
+    return 1 - max(gap / patch_nodes**0.25, gap**2.3)
 
 
 def _solve_coarse(affinity: sparse.csr_array, width: int, seed: int) -> Record:

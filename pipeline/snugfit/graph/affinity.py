@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from snugfit.execution.engine import Engine, spans
+from snugfit.execution.engine import Engine
 from snugfit.execution.exchange import Exchange
 from snugfit.graph.coarse import edges_per_patch
-from snugfit.graph.edges import EDGE, Edges
+from snugfit.graph.edges import Edges, edge_type
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.lists import map_neighbour_lists
 from snugfit.graph.operator import GraphOperator
@@ -51,15 +51,17 @@ def build_graph(
     region_patches = np.minimum(region_nodes, -(-region_nodes * patches // index.nodes))
     patch_starts = np.cumsum([0, *region_patches])
     edges = Edges(engine.scratch / "edges")
-    reverse = Exchange(engine.scratch / "reverse-edges", EDGE, index.blocks)
+    reverse = Exchange(engine.scratch / "reverse-edges", edge_type(index.id_type), index.blocks)
     task = functools.partial(link, index, patch_starts, edges, reverse, seed)
-    sent = []
-    for blocks in spans(index.blocks, search_blocks):
-        wave = engine.within(f"from-{blocks[0]}")
-        linked = map_neighbour_lists(
-            wave, index, blocks, task, neighbors=neighbors, probes=probes, batch_rows=block_rows
-        )
-        sent += [result["sent"] for result in linked]
+    linked = map_neighbour_lists(
+        engine,
+        index,
+        task,
+        neighbors=neighbors,
+        probes=probes,
+        batch_rows=block_rows,
+        wave_blocks=search_blocks,
+    )
 
     matrix, size = engine.scratch / "matrix", int(patch_starts[-1])
     join = functools.partial(
@@ -72,7 +74,7 @@ def build_graph(
         block_rows,
         2 * block_rows * (neighbors + 1),
     )
-    joined = engine.map("symmetrise", join, reverse.inboxes(np.vstack(sent)))
+    joined = engine.map("symmetrise", join, reverse.inboxes(linked.stacked("sent")))
     engine.discard(reverse.store)
 
     halos, parts = [], []

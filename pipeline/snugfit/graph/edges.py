@@ -10,10 +10,13 @@ import numpy as np
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import load_record, save_record
 
-EDGE = np.dtype([("target", np.int64), ("source", np.int64), ("patch", np.int32), ("weight", "f4")])
 # Of its weight, for an edge that only one end has chosen. Such edges run from the thin space
 # between clusters into them, and at full weight they tie the clusters together.
 ONE_SIDED = 0.3
+
+
+def edge_type(id_type: np.dtype) -> np.dtype:
+    return np.dtype([("target", id_type), ("source", id_type), ("patch", "i4"), ("weight", "f4")])
 
 
 class EdgeList(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from snugfit.execution.engine import consecutive_groups
-from snugfit.execution.exchange import Inbox
+from snugfit.execution.exchange import Inbox, ranges_holding
 from snugfit.graph.coarse import thinned
 from snugfit.graph.edges import Edges, weakened
 from snugfit.graph.matrix import BlockWriter
@@ -32,7 +32,7 @@ def symmetrise(
 ) -> Record:
     block, first = inbox.block, block_nodes[inbox.block]
     ids, patches = edges.chosen_ids(block), edges.patches(block)
-    homes = (np.searchsorted(block_nodes, ids[ids >= 0], "right") - 1).astype(np.int32)
+    homes = ranges_holding(block_nodes, ids[ids >= 0])
     entries = inbox.counts + np.bincount(homes, minlength=len(inbox.counts))
     groups = consecutive_groups(entries, edge_limit)
 

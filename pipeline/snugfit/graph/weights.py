@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugfit.execution.exchange import Exchange
+from snugfit.execution.exchange import Exchange, ranges_holding
 from snugfit.graph.edges import ONE_SIDED, Edges
 from snugfit.graph.groups import closed_groups, nearest_outside
 from snugfit.graph.neighbours.index import NodeIndex
@@ -49,18 +49,17 @@ def link(
 ) -> Record:
     """Store a block's edges, and send each to the block in which it ends."""
     block, ids = lists.block, lists.ids
-    nodes = np.arange(*index.node_span(block))
+    nodes = np.arange(*index.node_span(block), dtype=ids.dtype)
     weights = edge_weights(lists.distances, ids, EDGE_DECAY, EDGE_PLATEAU)
     radii = mean_radii(lists.distances, ids)
     del lists
 
     points, patches = index.points(block)[:], np.empty(len(nodes), np.int32)
-    bridges, strengths = np.full(len(nodes), -1), np.zeros(len(nodes), np.float32)
+    bridges, strengths = np.full_like(nodes, -1), np.zeros(len(nodes), np.float32)
     tiny = min(TINY_GROUP * ids.shape[1], index.nodes // 50)
     for region, at in index.region_slices(block):
         count = int(patch_starts[region + 1] - patch_starts[region])
-        centres = k_means(points[at], count, steps=2, seed=seed)
-        patches[at] = patch_starts[region] + DistancesTo(centres).nearest(points[at])
+        patches[at] = patch_starts[region] + _patches(index, region, points[at], count, seed)
         groups = closed_groups(np.where(ids[at] < 0, -1, ids[at] - nodes[at.start]), tiny)
         for group, outside in zip(groups, nearest_outside(points[at], groups), strict=True):
             members = at.start + group
@@ -75,6 +74,18 @@ def link(
     real = ids >= 0
     sources, targets, halves = np.nonzero(real)[0].astype(np.int32), ids[real], weights[real]
     del points, ids, weights
-    receivers = np.searchsorted(index.block_nodes, targets, "right") - 1
+    receivers = ranges_holding(index.block_nodes, targets)
     ends = {"target": targets, "source": nodes[sources], "patch": patches[sources]}
     return reverse.scatter(block, receivers, weight=halves, **ends)
+
+
+def _patches(
+    index: NodeIndex, region: int, points: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Up to `count` clusters of a region's nodes. Where its cells are enough, they stay whole."""
+    first, last = index.region_starts[region : region + 2]
+    if 4 * (last - first) < 3 * count:
+        return DistancesTo(k_means(points, count, steps=2, seed=seed)).nearest(points)
+    centroids = index.centroids[first:last]
+    of_cells = DistancesTo(k_means(centroids, count, steps=4, seed=seed)).nearest(centroids)
+    return np.repeat(of_cells, np.diff(index.cell_starts[first : last + 1]))

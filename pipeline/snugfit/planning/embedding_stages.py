@@ -34,7 +34,7 @@ class GraphStage(Stage):
 
     @property
     def subspace(self) -> int:
-        return lank.subspace_columns(self.model.components)
+        return lank.subspace_columns(self.model.components, self.model.iterations)
 
 
 class Index(GraphStage):

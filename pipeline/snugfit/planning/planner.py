@@ -51,6 +51,7 @@ STAGES = (
 )
 
 EXACT_SEARCH_ROWS = 20_000
+PROBES = 6
 EVERY_CELL = 256  # more than that many rows can have
 MOST_UNREDUCED = 8192
 LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
@@ -62,8 +63,8 @@ MOST_PASSES = 100
 FAIR_ROWS = 50_000  # ranks are lowered before the rows used fall below this
 FEWEST_ROWS = 2_000
 MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
-WIDE_SLABS, SLABS, NARROW_SLAB = (36, 18), (12, 9), 4
-SHARED_SLABS = (36, 24, 18, 15, 12, 9, 8)
+WIDE_SLABS, SLABS, NARROW_SLAB = (36, 32, 24, 16), (12, 8), 4
+SHARED_SLABS = (36, 32, 24, 16, 12, 8)
 SLAB_VALUES = 2**25  # a few seconds of work, which a killed job loses
 SMALL_GRAPH = 2**17
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
@@ -117,7 +118,7 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, most_rows
     if has_graph:
         k = min(options.neighbors or 10, max(1, rows - 1))
         cell_rows = max(256, math.isqrt(rows) // 16)
-        probes = max(10, k // 8)
+        probes = max(PROBES, k // 16)
         # Only diffuse data needs more cycles, and there a blend has least use for eigenvectors.
         passes = ONE_CYCLE if method == "auto" and rows > SMALL_GRAPH else MOST_PASSES
         # In a blend other experts carry the classes, so long data does with fewer eigenvectors.

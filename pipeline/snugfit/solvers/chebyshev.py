@@ -1,6 +1,6 @@
 """A Chebyshev-filtered block eigensolver.
 
-The first cycle filters the start block and takes one Rayleigh-Ritz step, which is often enough.
+The first cycle smooths the start block and takes one Rayleigh-Ritz step, which is often enough.
 Each later one extends the Ritz block V by W = p(L)V, reorthogonalises W against V, solves the
 Rayleigh-Ritz problem of L on [V, W], and restarts from the leading Ritz vectors. p is a Chebyshev
 polynomial that damps the unwanted part of the spectrum (Zhou and Saad, 2007): out of core a pass
@@ -23,10 +23,11 @@ from snugfit_storage.store.records import Record
 
 # More gain than this in one filter, and float32 loses the weaker wanted directions.
 GAIN = 400
-FIRST_DEGREE = 14
+FIRST_DEGREE = 10
 ONE_CYCLE = FIRST_DEGREE + 1  # passes
 MOST_DEGREE = 40
 LOWEST_CUT = -0.5
+GENTLE = [(-3.0, 0.25)]  # it leaves every part of the spectrum alive
 LAPLACIAN = [(1.0, -1.0)]  # I - L: its small eigenvalues keep their digits where λ is near 1
 
 
@@ -59,11 +60,11 @@ def filtered_eigenpairs(
 ) -> Eigenpairs:
     """The `count` leading pairs. `cut` is a guess at a value just below the wanted ones.
 
-    `start` should have a few more columns than `count`: the last ones converge slowly. A
+    To converge, `start` should have a few more columns than `count`: the last ones are slow. A
     `relative` tolerance is a share of the wanted spectrum's width.
     """
     began, width = time.monotonic(), start.columns
-    factors = chebyshev_factors(cut, min(FIRST_DEGREE, most_passes - 1))
+    factors = smoothing_factors(cut, min(FIRST_DEGREE, most_passes - 1))
     basis = [operator.polynomial("0/filter", start, factors)]
     images: list[Tall] = []
     passes = cycle = 0
@@ -114,17 +115,38 @@ def rayleigh_ritz(products: np.ndarray, count: int) -> Record:
 
 
 def chebyshev_factors(cut: float, most_degree: int) -> list[tuple[float, float]]:
-    """Linear factors of the polynomial that is 1 at 1 and as small as can be on [-1, cut].
+    """Linear factors of the polynomial that is 1 at 1 and as small as can be on [-1, cut]."""
+    if cut < LOWEST_CUT or most_degree < 2:
+        return GENTLE
+    cut = min(float(cut), math.cos(2.5 / most_degree))
+    degree = _degree(cut, most_degree)
+    return _factors(np.cos(np.pi * (np.arange(degree) + 0.5) / degree), cut)
 
-    As a product it needs one block in hand where the usual recurrence needs two. Leja's order
-    keeps the partial products from growing.
+
+def smoothing_factors(cut: float, most_degree: int) -> list[tuple[float, float]]:
+    """Those of a polynomial whose ripples die away below the cut, where Chebyshev's stay level.
+
+    The errors of a coarse start are mostly rough, so it does with two thirds of the degree. Its
+    roots are nearly those of the Jacobi polynomial with α = 1 and β = ½.
     """
     if cut < LOWEST_CUT or most_degree < 2:
-        return [(-3.0, 0.25)]  # gentle: it leaves every part of the spectrum alive
-    cut = min(float(cut), math.cos(2.5 / most_degree))
-    centre, radius = (cut - 1) / 2, (cut + 1) / 2
-    degree = int(np.clip(math.acosh(GAIN) / math.acosh((1 - centre) / radius), 1, most_degree))
-    roots = list(centre + radius * np.cos(np.pi * (np.arange(degree) + 0.5) / degree))
+        return GENTLE
+    degree = _degree(min(float(cut), 0.99), most_degree)
+    roots = np.cos(np.pi * (np.arange(degree) + 1.25) / (degree + 1.25))
+    return _factors(roots, min(1, 2 * (cut + 1) / (roots[0] + 1) - 1))
+
+
+def _degree(cut: float, most: int) -> int:
+    return int(np.clip(math.acosh(GAIN) / math.acosh((3 - cut) / (1 + cut)), 1, most))
+
+
+def _factors(descending: np.ndarray, end: float) -> list[tuple[float, float]]:
+    """Of the polynomial that is 1 at 1, with these roots moved from [-1, 1] to [-1, end].
+
+    As a product it needs one block in hand where a recurrence needs two. Leja's order keeps the
+    partial products from growing.
+    """
+    roots = list((descending + 1) * (end + 1) / 2 - 1)
     ordered = [roots.pop()]
     while roots:
         farthest = np.abs(np.subtract.outer(roots, ordered)).prod(axis=1).argmax()

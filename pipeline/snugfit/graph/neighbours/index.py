@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
-from snugfit.execution.exchange import Exchange, Inbox, positions_by_key
+from snugfit.execution.exchange import Exchange, Inbox, positions_by_key, ranges_holding
 from snugfit.execution.rows import RowBlocks, drawn, sample
 from snugfit.graph.neighbours.near_copies import burst_leaders
 from snugfit.graph.neighbours.regions import SAMPLES_PER_REGION, RegionTree, grow_tree, k_means
 from snugfit.numerics.distances import DistancesTo
-from snugfit.numerics.hashing import distinct_rows, row_hashes
+from snugfit.numerics.hashing import distinct_rows, hash_uniform, row_hashes
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.run import schema
 from snugfit_storage.store import Store
@@ -51,6 +51,14 @@ class NodeIndex:
         return int(self.cell_starts[-1])
 
     @property
+    def id_type(self) -> np.dtype:
+        """For stored node numbers, and -1."""
+        return np.dtype(np.int32 if self.nodes < 2**31 else np.int64)
+
+    def stretch(self, nodes: np.ndarray) -> np.ndarray:
+        return (1 + self.tie_break * hash_uniform(nodes, 0)).astype(np.float32)
+
+    @property
     def blocks(self) -> int:
         return len(self.block_starts) - 1
 
@@ -74,9 +82,7 @@ class NodeIndex:
         return [(region, at) for region, at in enumerate(places, first) if at.stop > at.start]
 
     def pool_nodes(self, nodes: np.ndarray) -> np.ndarray:
-        if len(self.pool_starts) > self.nodes:
-            return nodes.astype(np.int32)
-        return np.searchsorted(self.pool_starts, nodes, "right").astype(np.int32) - 1
+        return ranges_holding(self.pool_starts, nodes)
 
     def points(self, block: int) -> RowArray:
         return RowArray.open(self.run / f"{schema.NODE_POINTS}/{block}")

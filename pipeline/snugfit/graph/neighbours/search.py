@@ -7,17 +7,17 @@ three steps (ask, answer, collect) serve the graph's own nodes and unseen rows.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
-from snugfit.execution.engine import Engine, Results
+from snugfit.execution.engine import Engine, Results, Span
 from snugfit.execution.exchange import Exchange, Inbox, Pieces, positions_by_key
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.regions import single_threaded_faiss
 from snugfit.numerics.distances import DistancesTo
-from snugfit.numerics.hashing import hash_uniform
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.store.records import Record
 from snugfit_storage.store.rowarray import RowArray
@@ -37,14 +37,32 @@ class Nearest:
         if len(queries):
             self._heaps.add_result_subset(queries, distances, ids)
 
+    def offer_first(self, queries: np.ndarray, distances: np.ndarray, ids: np.ndarray) -> None:
+        """The same for empty heaps, which are spared the many that would enter and leave again."""
+        if (count := self.ids.shape[1]) < distances.shape[1]:
+            last = np.partition(distances, count - 1, axis=1)[:, count - 1]
+            bounds = np.minimum(np.nextafter(last, np.float32(np.inf)), self.bounds[queries])
+            self.distances[queries] = bounds[:, None]
+        self.offer(queries, distances, ids)
+
     def offer_found(self, queries: np.ndarray, distances: np.ndarray, ids: np.ndarray) -> None:
         self.offer(queries, np.where(ids < 0, np.float32(np.inf), distances), ids)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The distance that an offer must be under, until the heaps are sorted."""
+        return self.distances[:, 0]
 
     def sort(self) -> None:
         self._heaps.finalize()
 
 
-Scan = Callable[[np.ndarray, np.ndarray, Nearest], None]  # points, their cells, their heaps
+Scan = Callable[[np.ndarray, np.ndarray, Nearest, "Witness | None"], None]
+# Sees each tile of distances but those to a query's first cell: the queries, and the first node.
+Witness = Callable[[np.ndarray, np.ndarray, int], None]
+Witnessing = Callable[
+    [Span, np.ndarray], AbstractContextManager[Witness | None]
+]  # a batch of questions
 
 
 @dataclass(frozen=True)
@@ -63,20 +81,32 @@ class Search:
         point = ("point", np.float32, index.centroids.shape[1:])
         cells = ("cells", np.int32, (probes,))
         question = np.dtype([("query", np.int32), ("bound", np.float32), point, cells])
-        found = [("distances", np.float32, (count,)), ("ids", np.int64, (count,))]
+        found = [("distances", np.float32, (count,)), ("ids", index.id_type, (count,))]
         answer = np.dtype([("query", np.int32), *found])
         questions = Exchange(engine.scratch / "questions", question, index.blocks)
         return cls(
             index, count, probes, questions, Exchange(engine.scratch / "answers", answer, askers)
         )
 
-    def choose_cells(self, points: np.ndarray, region: int) -> np.ndarray:
-        """The cells to probe, nearest first, for points that lie in one region."""
-        candidates = self.index.near_cells[region].astype(np.int64)
-        distances = DistancesTo(self.index.centroids[candidates])
+    def choose_cells(
+        self, points: np.ndarray, region: int, homes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The cells to probe for points of one region: each one's own, and then the nearest.
+
+        A point's own cell is the nearest in its region, which need not be the nearest of all.
+        """
+        index = self.index
+        near, (first, last) = index.near_cells[region], index.region_starts[region : region + 2]
+        candidates = np.concatenate([np.arange(first, last), near[(near < first) | (near >= last)]])
+        distances = DistancesTo(index.centroids[candidates])
         nearest = Nearest(len(points), self.probes)
         for tile in tiles(len(points), len(candidates) + points.shape[1]):
-            nearest.offer(np.arange(tile.start, tile.stop), distances(points[tile]), candidates)
+            found = distances(points[tile])
+            own = (
+                found[:, : max(1, last - first)].argmin(1) if homes is None else homes[tile] - first
+            )
+            found[np.arange(len(found)), own] = -np.inf
+            nearest.offer(np.arange(tile.start, tile.stop), found, candidates)
         nearest.sort()
         return nearest.ids.astype(np.int32)
 
@@ -89,9 +119,11 @@ class Search:
         def targets(cell: int) -> tuple[np.ndarray, DistancesTo]:
             ids = np.arange(starts[cell], starts[cell + 1])
             own = nodes[slice(*starts[cell : cell + 2] - starts[first_cell])]
-            return ids, DistancesTo(own, 1 + self.index.tie_break * hash_uniform(ids, 0))
+            return ids, DistancesTo(own, self.index.stretch(ids))
 
-        def scan(points: np.ndarray, cells: np.ndarray, nearest: Nearest) -> None:
+        def scan(
+            points: np.ndarray, cells: np.ndarray, nearest: Nearest, witness: Witness | None
+        ) -> None:
             queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
             # Nearest cells go first: a heap that is already tight turns most offers down at once.
             rounds = np.where(ranks > 0, last_cell, 0) + cells[queries, ranks]
@@ -99,7 +131,13 @@ class Search:
                 ids, distances = targets(key % last_cell)
                 for tile in tiles(len(places), len(ids) + points.shape[1]):
                     asking = queries[places[tile]]
-                    nearest.offer(asking, distances(points[asking]), ids)
+                    found = distances(points.take(asking, axis=0))
+                    if key < last_cell:
+                        nearest.offer_first(asking, found, ids)
+                        continue
+                    nearest.offer(asking, found, ids)
+                    if witness:
+                        witness(found, asking, int(ids[0]))
 
         return scan
 
@@ -119,7 +157,11 @@ class Search:
                 if block != skip:
                     asking = places // self.probes
                     at = asking[np.concatenate([[True], asking[1:] != asking[:-1]])]
-                    fields = {"bound": bounds[at], "point": points[at], "cells": cells[at]}
+                    fields = {
+                        "bound": bounds[at],
+                        "point": points.take(at, axis=0),
+                        "cells": cells.take(at, axis=0),
+                    }
                     yield block, self.questions.pack(query=at, **fields)
 
         return self.questions.send(asker, pieces())
@@ -127,14 +169,14 @@ class Search:
     def run(self, engine: Engine, asked: Results, batch_rows: int) -> list[Inbox]:
         """Answer what `ask` has sent. Each asker gets an inbox to `collect` from."""
         questions = self.questions.inboxes(asked.stacked("sent"))
-        answered = engine.map("answer", functools.partial(self._answer, batch_rows), questions)
+        answered = engine.map("answer", functools.partial(self.answer, batch_rows), questions)
         engine.discard(self.questions.store)
         return self.answers.inboxes(answered.stacked("sent"))
 
-    def _answer(self, batch_rows: int, inbox: Inbox) -> Record:
-        return self.answers.send(inbox.block, self._answers(batch_rows, inbox))
+    def answer(self, batch_rows: int, inbox: Inbox, witnessing: Witnessing | None = None) -> Record:
+        return self.answers.send(inbox.block, self._answers(batch_rows, inbox, witnessing))
 
-    def _answers(self, batch_rows: int, inbox: Inbox) -> Iterator[tuple[int, np.ndarray]]:
+    def _answers(self, batch_rows: int, inbox: Inbox, witnessing: Witnessing | None) -> Pieces:
         if not inbox.counts.any():
             return
         stored = self.index.points(inbox.block)
@@ -143,19 +185,19 @@ class Search:
         for senders in inbox.groups(batch_rows):
             asked = inbox.read(senders)
             nearest = Nearest(len(asked), self.count, asked["bound"])
-            scan(asked["point"], asked["cells"], nearest)
+            with witnessing(senders, asked) if witnessing else nullcontext() as witness:
+                scan(np.ascontiguousarray(asked["point"]), asked["cells"], nearest, witness)
             found = {"distances": nearest.distances, "ids": nearest.ids}
             for sender, piece in inbox.by_sender(
                 senders, self.answers.pack(query=asked["query"], **found)
             ):
                 yield sender, piece[piece["ids"].max(axis=1) >= 0]
-            del asked, nearest, found
+            del asked, nearest, found, witness
 
     def collect(self, inbox: Inbox, nearest: Nearest) -> None:
         for senders in inbox.groups(len(nearest.ids)):
             found = inbox.read(senders)
             nearest.offer_found(found["query"], found["distances"], found["ids"])
-        nearest.sort()
 
 
 def question_bytes(dimensions: int, probes: int) -> int:
