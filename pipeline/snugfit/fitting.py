@@ -10,6 +10,7 @@ from snugfit.embedding.extension import (
     Extension,
     GraphEmbedding,
     store_eigenvectors,
+    unseen_probes,
 )
 from snugfit.embedding.lank import graph_eigenpairs, patch_count
 from snugfit.embedding.model import (
@@ -89,7 +90,8 @@ class PlannedFit:
             )
         if not labels:
             return {"solver": solver, "classes": [], "summary": None}
-        training = Classify(plan.model, self.work, self.options, blocks.block_rows).training()
+        stage = Classify(plan.model, self.work, self.options, blocks.block_rows)
+        training = stage.training(plan.stages[stage.name].last_threads)
         with self.stage("classify") as engine:
             pool, arrays = Pool(**schema.POOL.load(target)), RowArrays.open(model, samples, target)
             summary = classify(engine, model, pool, labels, arrays, blocks, target, training)
@@ -109,10 +111,9 @@ class PlannedFit:
                 region_rows=sizes.region_rows,
                 cell_rows=sizes.cell_rows,
                 pool_rows=min(sizes.pool_rows, POOL_ROWS),
-                probes=sizes.probes,
+                probes=unseen_probes(sizes.probes),
                 seed=seed,
             )
-        search = {"neighbors": sizes.neighbors, "probes": sizes.probes}
         with self.stage("neighbours") as engine:
             patches = patch_count(index.nodes, sizes.components)
             graph = build_graph(
@@ -122,7 +123,8 @@ class PlannedFit:
                 search_blocks=execution.exchanges.search_blocks,
                 block_rows=self.blocks.block_rows,
                 seed=seed,
-                **search,
+                neighbors=sizes.neighbors,
+                probes=sizes.probes,
             )
             graph_scratch = graph.operator.store, graph.edges.store
         with self.stage("eigenpairs") as engine:
@@ -139,7 +141,9 @@ class PlannedFit:
                 pass_seconds=self.plan.stages["eigenpairs"].seconds / sizes.likely_passes,
                 seed=seed,
             )
-            embedding = store_eigenvectors(engine, index, graph.operator, pairs, **search)
+            embedding = store_eigenvectors(
+                engine, index, graph.operator, pairs, sizes.neighbors, unseen_probes(sizes.probes)
+            )
             graph.operator.discard(*pairs.vectors.parts)
         if self.options.keep_graph:
             with self.stage("keep graph") as engine:

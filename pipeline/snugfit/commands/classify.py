@@ -122,7 +122,8 @@ def plan_learning(
     job.measure_again()
     counts, limits = (len(labels), len(labels.classes)), job.limits(*space.folders)
     stage, slots, _ = plan_stage(run, samples, *counts, options, job.resources, limits)
-    blocks, training = RowBlocks(len(samples), stage.block_rows), stage.training()
+    blocks = RowBlocks(len(samples), stage.block_rows)
+    training = stage.training(job.resources.slots(stage.last_pass_memory()))
 
     def carry_out(attempt: Attempt, member: Members) -> schema.Attributes:
         with attempt.engine.stage(stage.name, slots) as engine:

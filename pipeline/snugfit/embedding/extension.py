@@ -35,7 +35,7 @@ class GraphEmbedding:
     eigenvalues: np.ndarray
     means: np.ndarray  # weighted by degree: each vector's part in the constant direction
     neighbors: int
-    probes: int
+    probes: int  # for an unseen row
     edge_decay: float = EDGE_DECAY
     edge_plateau: float = EDGE_PLATEAU
     same_point: float = 1e-5  # of the squared distance to the k-th neighbour
@@ -53,6 +53,11 @@ class GraphEmbedding:
         record = schema.GRAPH.load(run)
         index = NodeIndex.take_from(record, run)
         return cls(index, **record)
+
+
+def unseen_probes(probes: int) -> int:
+    """A node is also found by those that probe its cell. An unseen row has only its own probes."""
+    return 5 * probes // 3
 
 
 def _node_vectors(run: Store, block: int) -> RowArray:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import time
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ class Caller:
         share_one_arena()
         for pool in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # they would start, and sit idle
             os.environ[pool] = "1"
+        atexit.register(gc.freeze)  # the last collections would walk every module's objects
         cls._whole_process = cls(time.monotonic() - time.process_time(), 0)
 
     def used(self) -> int:

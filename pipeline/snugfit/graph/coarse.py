@@ -20,10 +20,11 @@ def thinned(weights: sparse.csr_array, most: int, first_row: int = 0) -> Record:
     entries = weights.tocoo()
     values = entries.data.astype(np.float32)
     places = (entries.row + np.int64(first_row)) * weights.shape[1] + entries.col
-    priorities = values / (1 - hash_uniform(places, 0))
-    kept = np.ones(len(values), bool)
-    for row in np.flatnonzero(np.diff(weights.indptr) > most):
-        at = slice(*weights.indptr[row : row + 2])
-        threshold = np.partition(priorities[at], -most - 1)[-most - 1]
-        kept[at], values[at] = priorities[at] > threshold, np.maximum(values[at], threshold)
+    priorities = (values / (1 - hash_uniform(places, 0))).astype(np.float32)
+    # Positive floats are in the order of their bits, so one sort ranks the entries of every row.
+    ranked = np.sort(entries.row.astype(np.int64) << 32 | priorities.view(np.int32))
+    crowded, thresholds = np.diff(weights.indptr) > most, np.full(weights.shape[0], -1, np.float32)
+    thresholds[crowded] = ranked[weights.indptr[1:][crowded] - most - 1].astype("i4").view("f4")
+    threshold = thresholds[entries.row]
+    kept, values = priorities > threshold, np.maximum(values, threshold)
     return {"rows": entries.row[kept], "columns": entries.col[kept], "weights": values[kept]}

@@ -66,7 +66,8 @@ class Classifier:
     def classes(self) -> int:
         return len(self.offsets)
 
-    def logits(self, rows: Batch, unreached: np.ndarray) -> np.ndarray:
+    def logits(self, rows: Batch, unreached: np.ndarray | None = None) -> np.ndarray:
+        unreached = self.novelty(rows.links)[0] if unreached is None else unreached
         logits = np.tile(self.offsets.astype(np.float32), (len(rows), 1))
         for member in self.members:
             weights = member.weight_at(unreached)

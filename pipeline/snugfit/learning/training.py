@@ -19,9 +19,9 @@ from snugfit.learning.calibration import fit_calibration, softmax
 from snugfit.learning.classifier import Classifier, Member, scorer_of, scorer_record
 from snugfit.learning.experts import diffusion, kernel, logistic, mixture, spectral, svm, trees
 from snugfit.learning.experts.beliefs import beliefs
-from snugfit.learning.experts.protocol import Trained
+from snugfit.learning.experts.protocol import Scorer, Trained
 from snugfit.learning.labelled import Capacity, Problem, gather_problem
-from snugfit.learning.novelty import fit_novelty
+from snugfit.learning.novelty import Novelty, fit_novelty
 from snugfit.learning.predictions import NOVEL, write_predictions
 from snugfit.learning.priors import class_shares
 from snugfit.learning.rows import RowArrays
@@ -57,6 +57,7 @@ EXPERTS = {
     "samples": Expert(spectral.train_on_kernel, None),
     "svm": Expert(svm.train, None),
 }
+NOVELTY = "novelty"  # no expert, but fitted beside them
 ALONE = "logistic"  # the model on the labelled rows alone
 
 
@@ -68,6 +69,7 @@ class Training:
     anchors: int
     trees: bool
     seed: int
+    predicting_slots: int  # that pass needs less memory than training
 
 
 def classify(
@@ -96,6 +98,7 @@ def classify(
 
     learnt, classifier = engine.once("classifier", learn), Classifier.load(run)
     engine.discard(learning.scratch)
+    engine = replace(engine, slots=training.predicting_slots)
     tally = write_predictions(engine, classifier, classifier.classes, arrays, blocks, run, labels)
     tally.belief[learnt["positions"]] = learnt["belief"]
     schema.LABELS.save(run, {"rows": labels.rows, "codes": labels.codes, "belief": tally.belief})
@@ -148,47 +151,16 @@ def _learn(
         engine, labels, arrays, blocks, pool, capacity, shares, side, training.seed
     )
     names, truth = chosen_experts(model, problem, training), problem.codes[problem.held]
-    trained = list(dict.fromkeys([*names, ALONE] if _affords_logistic(problem) else names))
-    results = engine.map("experts", functools.partial(_train, problem), trained)
-    found = dict(zip(trained, results, strict=True))
-    shown = {
-        name: blend.Showing(*(found[name][f] for f in blend.Showing._fields)) for name in names
-    }
-    if len(names) > 1:
-        coarseness = (model.graph.index.nodes if model.graph else blocks.rows) / len(pool)
-        weights, centres, offsets = blend.blend_weights(
-            shown, truth, counts, shares, prior, coarseness
-        )
-    else:
-        weights, offsets = {names[0]: 1.0}, np.zeros(len(counts), np.float32)
-        centres = {names[0]: offsets}
-
-    novelty, unreached = fit_novelty(problem)
-    far_weights = _far_weights(weights, shown, truth, prior)
+    jobs = list(dict.fromkeys([*names, *[ALONE] * _affords_logistic(problem), NOVELTY]))
+    results = engine.map("experts", functools.partial(_train, problem), jobs)
+    found = dict(zip(jobs, results, strict=True))
     experts = {name: (scorer_of(found[name]), float(found[name]["scale"])) for name in names}
-    members = [
-        Member(name, *experts[name], centres[name], *both)
-        for name in names
-        if any(both := (weights.get(name, 0.0), far_weights.get(name, 0.0)))
-    ]
-    logits = offsets + sum(
-        m.weight_at(unreached)[:, None] * (shown[m.name].held_out - m.centre) for m in members
-    )
-    factor, noise, _ = fit_calibration(logits, truth)
-    members = [
-        replace(m, weight=factor * m.weight, far_weight=factor * m.far_weight) for m in members
-    ]
-    offsets = (factor * offsets).astype(np.float32)
-    classifier, logits = (
-        Classifier(members, novelty, offsets, np.zeros_like(offsets)),
-        factor * logits,
-    )
+    coarseness = (model.graph.index.nodes if model.graph else blocks.rows) / len(pool)
+    classifier, logits, noise = _blended(experts, found, problem, counts, prior, coarseness)
 
     random = problem.random[: 2 * capacity.scored_rows]
-    random_novelty = novelty(random.links)[1]
-    random_logits = problem.score(
-        lambda rows: classifier.logits(rows, novelty(rows.links)[0]), random
-    )
+    random_novelty = classifier.novelty(random.links)[1]
+    random_logits = problem.score(classifier.logits, random)
     if (stated := class_shares(training.class_prior, labels.classes)) is not None:
         shift = _offsets_for_prior(engine, classifier, arrays, blocks, stated, training.seed)
         likely = stated
@@ -211,6 +183,43 @@ def _learn(
         random,
     )
     return classifier, held_out, beliefs(list(experts.values()), problem, held_out.chances)
+
+
+def _blended(
+    experts: Mapping[str, tuple[Scorer, float]],
+    found: Mapping[str, Record],
+    problem: Problem,
+    counts: np.ndarray,
+    prior: blend.DomainPrior,
+    coarseness: float,
+) -> tuple[Classifier, np.ndarray, float]:
+    """At the fitted temperature, with its held-out logits and the share of rows that it misses."""
+    truth = problem.codes[problem.held]
+    shown = {n: blend.Showing(*(found[n][f] for f in blend.Showing._fields)) for n in experts}
+    if len(experts) > 1:
+        weights, centres, offsets = blend.blend_weights(
+            shown, truth, counts, problem.shares, prior, coarseness
+        )
+    else:
+        weights, offsets = dict.fromkeys(experts, 1.0), np.zeros(len(counts), np.float32)
+        centres = dict.fromkeys(experts, offsets)
+    far_weights = _far_weights(weights, shown, truth, prior)
+    members = [
+        Member(name, *expert, centres[name], *both)
+        for name, expert in experts.items()
+        if any(both := (weights.get(name, 0.0), far_weights.get(name, 0.0)))
+    ]
+    unreached = found[NOVELTY].pop("unreached")
+    logits = offsets + sum(
+        m.weight_at(unreached)[:, None] * (shown[m.name].held_out - m.centre) for m in members
+    )
+    factor, noise, _ = fit_calibration(logits, truth)
+    members = [
+        replace(m, weight=factor * m.weight, far_weight=factor * m.far_weight) for m in members
+    ]
+    novelty = Novelty(**found[NOVELTY])
+    offsets = (factor * offsets).astype(np.float32)
+    return Classifier(members, novelty, offsets, np.zeros_like(offsets)), factor * logits, noise
 
 
 def _far_weights(
@@ -241,6 +250,9 @@ def _far_weights(
 
 
 def _train(problem: Problem, name: str) -> Record:
+    if name == NOVELTY:
+        novelty, unreached = fit_novelty(problem)
+        return vars(novelty) | {"unreached": unreached}
     expert = EXPERTS[name]
     scorer, held_out = expert.train(problem)
     random = problem.score(scorer.logits, problem.random[: len(problem.neighbours)])
@@ -272,6 +284,5 @@ def _sampled_logits(
 ) -> Record:
     rows, logits = drawn(span, share, seed), [np.empty((0, classifier.classes), np.float32)]
     for step in spans(len(rows), 512):
-        batch = arrays[rows[slice(*step)]]
-        logits.append(classifier.logits(batch, classifier.novelty(batch.links)[0]))
+        logits.append(classifier.logits(arrays[rows[slice(*step)]]))
     return {"logits": np.concatenate(logits)}

@@ -75,7 +75,7 @@ class Classify(Stage):
         """Of a row as the experts get it."""
         return 4 * (self.leading + self.work.dimensions + LINK_COLUMNS) + self.model.wide_bytes
 
-    def training(self) -> Training:
+    def training(self, predicting_slots: int) -> Training:
         options, anchors = self.options, self.capacity.anchors
         return Training(
             self.blends,
@@ -84,6 +84,7 @@ class Classify(Stage):
             anchors,
             self.model.trees,
             options.seed,
+            predicting_slots,
         )
 
     def memory(self) -> Need:
@@ -100,6 +101,10 @@ class Classify(Stage):
         held = self.held + problem + applying.held
         sent = problem + applying.sent
         return Need(max(task, applying.task), blending + 8 * tile_bytes(1), held, sent)
+
+    def last_pass_memory(self) -> Need:
+        applying = self.predicting()
+        return replace(applying, held=self.held + self._problem_bytes + applying.held)
 
     def _largest_expert(self) -> int:
         """The working memory of training it."""
@@ -197,4 +202,4 @@ class Classify(Stage):
             training += 8 * anchors**2 * min(rows, kernel.ROWS_PER_ANCHOR * anchors) / FLOPS
         if self.model.trees:
             for_a_row, training = for_a_row + 2000 / VALUES, training + 1
-        return Seconds(work.rows * for_a_row + training, 0.1)
+        return Seconds(training, 0.1, work.rows * for_a_row)

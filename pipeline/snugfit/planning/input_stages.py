@@ -52,7 +52,7 @@ class Sample(Stage):
 
     def disk(self, exchanges: Exchanges) -> Disk:
         work = self.blind
-        sample = (36 if work.sparse_values else 9) * self.sampled * work.values_per_row
+        sample = (60 if work.sparse_values else 9) * self.sampled * work.values_per_row
         return Disk(scratch=sample + 8 * self.used_columns * (work.dimensions + 6))
 
     def seconds(self) -> Seconds:

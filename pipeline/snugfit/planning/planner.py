@@ -55,7 +55,7 @@ PROBES = 6
 EVERY_CELL = 256  # more than that many rows can have
 MOST_UNREDUCED = 8192
 LOWERINGS = (1, 2, 4, 8)  # divisors of the default ranks
-BLEND_VALUES = 2**25
+BLEND_PRODUCTS = 2**30  # rows × eigenvectors²
 # What a longer --time buys, in turn: times the probes, a tolerance as a share of the wanted
 # eigenvalues' range, and all the eigenvectors that the classes could use.
 UPGRADES = ((1.6, 0, False), (2.4, 0, False), (2.4, 0.15, False), (4, 0.15, True), (8, 0.05, True))
@@ -69,6 +69,8 @@ SLAB_VALUES = 2**25  # a few seconds of work, which a killed job loses
 SMALL_GRAPH = 2**17
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
 CACHED_SHARE = 1 / 11
+# Shares of the last 1 - λ, where the search is exact and where it is not.
+SMALL_TOLERANCE, LARGE_TOLERANCE = 0.1, 1.0
 TIME_MARGIN = 0.85
 TALL_CHUNK_ROWS, TALL_CHUNK_VALUES = 2**17, 2**23
 
@@ -119,10 +121,10 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, most_rows
         k = min(options.neighbors or 10, max(1, rows - 1))
         cell_rows = max(256, math.isqrt(rows) // 16)
         probes = max(PROBES, k // 16)
-        # Only diffuse data needs more cycles, and there a blend has least use for eigenvectors.
-        passes = ONE_CYCLE if method == "auto" and rows > SMALL_GRAPH else MOST_PASSES
-        # In a blend other experts carry the classes, so long data does with fewer eigenvectors.
-        wanted = min(for_classes, BLEND_VALUES // rows) if method == "auto" else for_classes
+        is_small, passes, wanted = rows <= EXACT_SEARCH_ROWS, MOST_PASSES, for_classes
+        if method == "auto":  # other experts carry the classes, so fewer and rougher vectors do
+            passes = passes if is_small else ONE_CYCLE
+            wanted = min(wanted, math.isqrt(BLEND_PRODUCTS // rows))
         components = options.components or max(16, least_rank, max(64, wanted) // lowering)
         model = replace(
             model,
@@ -134,9 +136,10 @@ def choose_model(work: Workload, options: ModelOptions, lowering: int, most_rows
                 cell_rows, min(rows // 32, 16 * cell_rows, 2**11 * cell_rows // work.dimensions)
             ),
             cell_rows=cell_rows,
-            probes=EVERY_CELL if rows <= EXACT_SEARCH_ROWS else probes,
+            probes=EVERY_CELL if is_small else probes,
             iterations=options.iterations or (1000 if options.tol else passes),
-            tolerance=options.tol or (0.01 if rows <= EXACT_SEARCH_ROWS else 0.03),
+            tolerance=options.tol or (SMALL_TOLERANCE if is_small else LARGE_TOLERANCE),
+            is_relative=not options.tol,
         )
     if method == "exact":
         rank = min(work.rows, options.components or max(256, for_classes))
@@ -226,7 +229,9 @@ def _upgrades(model: ModelPlan, work: Workload, options: ModelOptions) -> Iterat
         if model.probes < EVERY_CELL:
             better = replace(better, probes=round(factor * model.probes))
         if tolerance and may_converge:
-            better = replace(better, tolerance=tolerance, is_relative=True, iterations=MOST_PASSES)
+            better = replace(
+                better, tolerance=min(tolerance, model.tolerance), iterations=MOST_PASSES
+            )
         if for_all_classes and not options.components:
             components = min(model.graph_rows, _components_for(work.classes))
             better = replace(better, components=max(model.components, components))
@@ -236,7 +241,7 @@ def _upgrades(model: ModelPlan, work: Workload, options: ModelOptions) -> Iterat
 def _bought(default: ModelPlan, model: ModelPlan) -> list[str]:
     gains = {
         f"nearer neighbours, from {model.probes} cells": model.probes > default.probes,
-        "converged eigenvectors": model.is_relative,
+        "converged eigenvectors": model.tolerance < default.tolerance,
         f"{model.components} eigenvectors": model.components > default.components,
     }
     return [words for words, is_gained in gains.items() if is_gained]
@@ -434,15 +439,17 @@ def _plan_execution(
     planned = {}
     for stage in _stages(sizes):
         need, time = needs[stage.name], stage.seconds()
-        slots = resources.slots(need)
-        at_once = min(sizes.blocks, slots * max(1, resources.workers))
-        seconds = round(pace * (time.serial + time.passes / at_once), 2)
+        last = stage.last_pass_memory() or need
+        slots, last_slots = resources.slots(need), resources.slots(last)
+        at_once = [min(sizes.blocks, n * max(1, resources.workers)) for n in (slots, last_slots)]
+        seconds = time.serial + time.passes / at_once[0] + time.last_pass / at_once[1]
         planned[stage.name] = StagePlan(
             slots,
-            resources.projected(need),
+            max(resources.projected(need), resources.projected(last)),
             disk[stage.name],
-            seconds,
+            round(pace * seconds, 2),
             int(resources.task_bytes(need)),
+            last_slots,
         )
     where = resources.threads, resources.workers
     execution = ExecutionPlan(

@@ -81,7 +81,7 @@ class ModelPlan:
 
     @property
     def likely_passes(self) -> int:
-        is_tight = self.is_relative or self.tolerance < 0.01
+        is_tight = self.tolerance < (0.5 if self.is_relative else 0.01)
         return min(self.iterations, CONVERGED_PASSES if is_tight else ONE_CYCLE)
 
     @property
@@ -118,6 +118,7 @@ class StagePlan:
     disk: int = 0
     seconds: float = 0.0
     task_memory: int | None = None  # by which a worker that joins later knows what it can take
+    last_threads: int = 0  # where the stage's last pass is lighter than the others
 
 
 @dataclass(frozen=True)
@@ -178,11 +179,12 @@ def plan_sections(plan: dict[str, Any]) -> list[Section]:
         ("method", f"{model['method']}, {model['transfer']} transfer"),
     ]
     if model["graph_rows"]:
-        sizes = (
-            f"k = {model['neighbors']}, m = {model['components']}, tolerance {model['tolerance']:g}"
-        )
-        if model.get("is_relative"):
-            sizes += " of the last 1 - λ"
+        sizes = f"k = {model['neighbors']}, m = {model['components']}, "
+        if model["iterations"] <= ONE_CYCLE:
+            sizes += "one cycle"
+        else:
+            sizes += f"tolerance {model['tolerance']:g}"
+            sizes += " of the last 1 - λ" if model.get("is_relative") else ""
         rows.append(("graph", f"{sizes}, {_rows_used(model['graph_rows'], data['rows'])}"))
     if model["landmarks"]:
         sizes = f"{model['landmarks']:,} landmarks, rank {model['rank']}"

@@ -78,8 +78,8 @@ def plan_predict(
         resources = replace(resources, threads=1)  # handing tasks over would outlast them
     index = model.graph.index if model.graph else None
     nodes = int(np.diff(index.block_nodes).max()) if index else 0
-    if index:
-        fitted = replace(fitted, probes=min(fitted.probes, len(index.centroids)))
+    if model.graph:
+        fitted = replace(fitted, probes=min(model.graph.probes, len(model.graph.index.centroids)))
 
     def needs_at(block_rows: int, copy_input: bool) -> dict[str, Need]:
         sizes = Sizes(fitted, work, ModelOptions(), block_rows, copy_input)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
+from snugfit.embedding.extension import unseen_probes
 from snugfit.graph.neighbours import index, regions
 from snugfit.options import ModelOptions
 from snugfit.planning.plans import Exchanges, ModelPlan, Workload
@@ -23,6 +24,7 @@ class Disk(NamedTuple):
 class Seconds(NamedTuple):
     passes: float = 0  # on one core, and shared among the tasks
     serial: float = 0
+    last_pass: float = 0  # like `passes`, where it has a need of its own
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Sizes:
         model = self.model
         cells = model.graph_rows // max(1, model.cell_rows)
         regions = 2 * model.graph_rows // max(1, model.region_rows)
-        near = min(2 * cells, index.near_cell_count(model.probes))
+        near = min(2 * cells, index.near_cell_count(unseen_probes(model.probes)))
         return 4 * (cells * self.work.dimensions + regions * near)
 
     @property
@@ -113,6 +115,10 @@ class Stage(Sizes):
 
     def memory(self) -> Need:
         raise NotImplementedError
+
+    def last_pass_memory(self) -> Need | None:
+        """Where that is lighter, so that more of its tasks can run at once."""
+        return None
 
     def disk(self, exchanges: Exchanges) -> Disk:
         return Disk()

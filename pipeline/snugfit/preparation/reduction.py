@@ -117,21 +117,25 @@ def learn_reduction(
     with np.errstate(over="ignore"):
         scaling, unit, kind, side = learn(sample, options, known)
 
-    def pieces() -> Iterator[Rows]:
+    def scale(piece: Rows) -> Any:
+        with np.errstate(over="ignore"):
+            scaled = scaling(piece).astype(np.float32, copy=False)
+        values = scaled if isinstance(scaled, np.ndarray) else scaled.data
+        np.clip(values, -LARGEST, LARGEST, out=values)
+        return scaled
+
+    def dense_pieces() -> Iterator[Rows]:
         waiting: list[Rows] = []
         for piece in sample:
-            with np.errstate(over="ignore"):
-                scaled = scaling(piece).astype(np.float32, copy=False)
-            values = scaled if isinstance(scaled, np.ndarray) else scaled.data
-            np.clip(values, -LARGEST, LARGEST, out=values)
-            waiting.append(scaled)
-            if is_sparse or sum(map(len, waiting)) >= projection.PIECE_ROWS:
-                yield scaled if len(waiting) == 1 else np.concatenate(waiting)
+            waiting.append(scale(piece))
+            if sum(map(len, waiting)) >= projection.PIECE_ROWS:
+                yield waiting[0] if len(waiting) == 1 else np.concatenate(waiting)
                 waiting = []
         if waiting:
             yield np.concatenate(waiting)
 
     columns = len(scaling.gain)
+    pieces = sample.rewritten(scale, columns).__iter__ if is_sparse else dense_pieces
     moments = projection.Moments(pieces, columns)
     if reduce == "span":
         directions = projection.spanning_directions(moments)

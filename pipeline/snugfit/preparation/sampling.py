@@ -1,7 +1,9 @@
 """The sample from which scaling and projection are learnt: short runs spread over the input."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +14,7 @@ from snugfit.numerics.hashing import hash_uniform, row_hashes
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.inputs.finite import first_nonfinite
 from snugfit_storage.inputs.source import Rows, Source
-from snugfit_storage.store.records import Record
+from snugfit_storage.store.records import Record, save_record
 
 RUNS = 256  # bounds the chunks that are touched, whatever the row count
 DENSE_VALUES = 2**23
@@ -60,7 +62,16 @@ class Sample:
                 yield piece["values"][kept]
             else:
                 parts = piece["data"], piece["indices"], piece["indptr"]
-                yield sparse.csr_array(parts, shape=(len(piece["hashes"]), self.columns))[kept]
+                matrix = sparse.csr_array(parts, shape=(len(parts[2]) - 1, self.columns))
+                yield matrix.copy() if len(kept) == matrix.shape[0] else matrix[kept]
+
+    def rewritten(self, change: Callable[[Rows], sparse.csr_array], columns: int) -> Sample:
+        """A stored copy, for work that would otherwise change each piece again and again."""
+        store = self.pieces.store / "rewritten"
+        for number, piece in enumerate(self):
+            save_record(store, str(number), _sparse_record(change(piece)))
+        kept = [np.arange(len(rows)) for rows in self.kept]
+        return Sample(Results(store, len(kept)), kept, columns)
 
     def thinned(self, rows: int, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """About that many rows, evenly spaced, as a dense matrix."""
@@ -120,8 +131,11 @@ def _read_runs(source: Source, sparse_values: float | None, runs: list[Span]) ->
         return {"values": values, "hashes": row_hashes(values)}
     matrix = sparse.vstack(parts, format="csr")
     marks = matrix @ np.sin(np.arange(1.0, matrix.shape[1] + 1))
-    csr = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
-    return csr | {"hashes": marks}
+    return _sparse_record(matrix) | {"hashes": marks}
+
+
+def _sparse_record(matrix: sparse.csr_array) -> Record:
+    return {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
 
 
 def _read_within(source: Source, first: int, last: int, most_values: float) -> Rows:

@@ -9,6 +9,7 @@ from snugfit.audit import estimates, load_if_held
 from snugfit.learning.metrics import Scores
 from snugfit.reporting.findings import audit_section, with_interval
 from snugfit.sections import Section
+from snugfit.solvers.chebyshev import ONE_CYCLE
 from snugfit.stored_run import StoredRun
 from snugfit.units import duration_text, size_text
 from snugfit_storage.run import schema
@@ -183,10 +184,12 @@ def _edit_rows(run: StoredRun) -> list[tuple[str, str]]:
 def _solver_rows(attributes: Attributes) -> list[tuple[str, str]]:
     solver, rows = attributes["solver"], []
     if "residuals" in solver:
-        worst, wanted = max(solver["residuals"]), attributes["plan"]["model"]["tolerance"]
-        if attributes["plan"]["model"].get("is_relative"):
+        model, worst = attributes["plan"]["model"], max(solver["residuals"])
+        wanted = model["tolerance"]
+        if model.get("is_relative"):
             wanted *= max(solver["last_gap"], 1e-3)
-        short = f", short of the tolerance {wanted:.2g}" if worst > wanted else ""
+        is_short = worst > wanted and model["iterations"] > ONE_CYCLE
+        short = f", short of the tolerance {wanted:.2g}" if is_short else ""
         residuals = f"residuals up to {worst:.1e} after {solver['passes']} passes{short}"
         rows.append(("graph", f"{solver['nodes']:,} distinct rows; {residuals}"))
     if "sigma" in solver:

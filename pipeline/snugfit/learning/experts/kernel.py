@@ -5,6 +5,7 @@ weighted by the fitted function's mean squared slope along each, as in recursive
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,8 +41,12 @@ class KernelMachine:
             np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
         return gaussian(squares, self.width)
 
+    @cached_property
+    def _distances(self) -> DistancesTo:
+        return DistancesTo(self.anchors)
+
     def logits(self, rows: Batch) -> np.ndarray:
-        points, distances = rows.view(self.view) * self.scales, DistancesTo(self.anchors)
+        points, distances = rows.view(self.view) * self.scales, self._distances
         logits = np.empty((len(points), len(self.offsets)), np.float32)
         for tile in tiles(len(points), len(distances)):
             logits[tile] = self.kernel(distances(points[tile])) @ self.weights + self.offsets
