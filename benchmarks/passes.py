@@ -47,7 +47,7 @@ class Trace:
 def traced(workers: int = 1) -> Iterator[Trace]:
     """Only this process's requests are seen, and only those to a folder."""
     trace, lock, runners = Trace(), threading.Lock(), []
-    real_stage, real_map = Engine.stage, Engine.map
+    real_stage, real_map, real_together = Engine.stage, Engine.map, Engine.side_by_side
 
     @contextmanager
     def stage(engine: Engine, name: str, *sizes: Any) -> Iterator[Engine]:
@@ -69,6 +69,12 @@ def traced(workers: int = 1) -> Iterator[Trace]:
             )
         return results
 
+    def timed_together(engine: Engine, jobs: Sequence[Callable[[], None]]) -> None:
+        began = time.perf_counter()
+        real_together(engine, jobs)
+        seconds = time.perf_counter() - began
+        trace.passes.append(Pass(trace.stage, "shared slab", len(jobs), engine.slots, seconds))
+
     def counted(kind: str, request: Callable[..., Any]) -> Callable[..., Any]:
         def count(*arguments: Any, **options: Any) -> Any:
             with lock:
@@ -78,7 +84,9 @@ def traced(workers: int = 1) -> Iterator[Trace]:
         return count
 
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(Engine, stage=stage, map=timed_map))
+        stack.enter_context(
+            patch.multiple(Engine, stage=stage, map=timed_map, side_by_side=timed_together)
+        )
         for kind, names in REQUESTS.items():
             wrapped = {name: counted(kind, getattr(LocalStore, name)) for name in names}
             stack.enter_context(patch.multiple(LocalStore, **wrapped))

@@ -10,7 +10,8 @@ from typing import Any
 from snugfit.execution.memory import MMAP_THRESHOLD, TRIM_THRESHOLD
 from snugfit_storage.errors import UnavailableError, import_extra
 
-SPILL_FRACTION = 0.7  # Dask starts to spill here, and pauses at 0.8
+SPILL_FRACTION = 0.7  # by default Dask starts to spill here, and pauses at 0.8
+MEMORY_STEPS = ("target", "spill", "pause", "terminate")
 
 
 def active_client() -> Any:
@@ -66,6 +67,8 @@ def local_cluster(workers: int, threads: int, memory_limit: int) -> Iterator[Any
     settings = {
         "distributed.nanny.pre-spawn-environ": environment,
         "distributed.worker.profile.enabled": False,
+        # The plan keeps the budget, and tasks leave Dask nothing to spill.
+        **{f"distributed.worker.memory.{step}": False for step in MEMORY_STEPS},
         # The HTTP servers cannot be turned off, and ask for no certificate.
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],

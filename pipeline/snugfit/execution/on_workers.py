@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import dask
+
 from snugfit.execution import memory
-from snugfit.execution.cluster import SPILL_FRACTION
+from snugfit.execution.cluster import MEMORY_STEPS, SPILL_FRACTION
 from snugfit.execution.runners import Job, Load, one_thread_per_task
 from snugfit_storage.store import Store, open_store
 
@@ -28,16 +30,18 @@ class Memory(NamedTuple):
     resident: int
     available: int  # on its host
     cores: int
+    usable: float = SPILL_FRACTION  # the share of its limit at which Dask steps in
 
     def room(self, neighbours: int = 1) -> int:
         """What tasks may add. Without a limit, a worker shares the host with its `neighbours`."""
         share = min(1 / neighbours, self.threads / self.cores)
         limit = self.limit or self.resident + share * self.available
-        return int(SPILL_FRACTION * limit) - self.resident
+        return int(self.usable * limit) - self.resident
 
 
 def measure(worker: Any) -> Memory:
     memory.release_freed_memory()
+    steps = [dask.config.get(f"distributed.worker.memory.{step}") for step in MEMORY_STEPS]
     return Memory(
         socket.gethostname(),
         worker.state.nthreads,
@@ -45,6 +49,7 @@ def measure(worker: Any) -> Memory:
         memory.resident_bytes(),
         memory.available_bytes(),
         memory.usable_cores(),
+        SPILL_FRACTION if any(steps) else 1.0,
     )
 
 

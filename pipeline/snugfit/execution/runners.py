@@ -39,8 +39,9 @@ class ThreadRunner:
         if self._pool is None or slots != self._slots:
             self.close()
             self._pool, self._slots = ThreadPoolExecutor(slots, "snugfit"), slots
+        queued = 2 * slots  # so that a thread never waits for its next task to be handed over
         dask.local.get_async(
-            self._pool.submit, slots, graph, list(graph), callbacks=callbacks, chunksize=1
+            self._pool.submit, queued, graph, list(graph), callbacks=callbacks, chunksize=1
         )
 
     def close(self) -> None:

@@ -9,15 +9,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from snugfit_storage.store import Store
+from snugfit_storage.store import RemoteStore, Store
 from snugfit_storage.store.checksums import read_sealed, sealed
 
-LARGE_BYTES = 2**20
+LARGE_BYTES, LARGE_IF_REMOTE = 2**16, 2**20
 
 
 class Packer:
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.large_bytes = LARGE_IF_REMOTE if isinstance(store, RemoteStore) else LARGE_BYTES
         self.written: dict[str, np.ndarray] = {}  # held, so that no other array takes an address
 
     def pack(self, job: Callable[[], None]) -> Callable[[], None]:
@@ -26,7 +27,7 @@ class Packer:
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
             content = np.frombuffer(buffer.raw(), np.uint8)
-            if len(content) < LARGE_BYTES:
+            if len(content) < self.large_bytes:
                 return True
             key = f"{content.ctypes.data}-{len(content)}"
             if key not in self.written:

@@ -124,9 +124,14 @@ def operator_bytes(block_rows: int, columns: int, neighbors: int) -> int:
     return max(step, block_rows * 4 * columns * 6 + 4 * tile_bytes(1)) + 3 * 8 * (4 * columns) ** 2
 
 
-def slab_bytes(nodes: int, block_rows: int, columns: int, neighbors: int, threads: int = 1) -> int:
+def slab_bytes(
+    nodes: int, block_rows: int, columns: int, neighbors: int, threads: int, slack: float
+) -> int:
     """The values before and after a step, and each thread's work on a block."""
-    return 8 * nodes * columns + threads * _step_bytes(block_rows, columns, neighbors)
+    values = 4 * nodes * columns
+    if values > MMAP_THRESHOLD:  # they get pages of their own, to which the allocator adds no slack
+        values = int(values / slack)
+    return 2 * values + threads * _step_bytes(block_rows, columns, neighbors)
 
 
 def _step_bytes(block_rows: int, columns: int, neighbors: int) -> int:

@@ -95,13 +95,14 @@ class Eigenpairs(GraphStage):
         task = operator.operator_bytes(self.nodes, self.subspace, self.model.neighbors)
         return Need(task, coarse, self.held + coarse // 6)
 
-    def memory_with_slab(self, columns: int, with_matrix: bool, sharing: int = 0) -> Need:
+    def memory_with_slab(
+        self, slack: float, columns: int, with_matrix: bool, sharing: int = 0
+    ) -> Need:
         """Where tasks hold these columns for all nodes, or that many threads share them."""
         usual, nodes, k = self.memory(), self.model.graph_rows, self.model.neighbors
+        task = operator.slab_bytes(nodes, self.nodes, columns, k, max(1, sharing), slack)
         if sharing:
-            shared = operator.slab_bytes(nodes, self.nodes, columns, k, sharing)
-            return replace(usual, driver=max(usual.driver, shared))
-        task = operator.slab_bytes(nodes, self.nodes, columns, k)
+            return replace(usual, driver=max(usual.driver, task))
         if with_matrix:
             task += matrix.matrix_bytes(nodes, k)
         return replace(usual, task=max(usual.task, task))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import psutil
@@ -63,8 +63,8 @@ MOST_PASSES = 100
 FAIR_ROWS = 50_000  # ranks are lowered before the rows used fall below this
 FEWEST_ROWS = 2_000
 MOST_EXTENDED = 10**6  # each wave of rows reads the whole graph, so a larger one costs too much
-WIDE_SLABS, SLABS, NARROW_SLAB = (36, 32, 24, 16), (12, 8), 4
-SHARED_SLABS = (36, 32, 24, 16, 12, 8)
+WIDE_SLABS, SLABS, NARROW_SLAB = (36, 24, 16), (12, 8), 4
+SHARED_SLABS = (36, 24, 16, 12, 8)
 SLAB_VALUES = 2**25  # a few seconds of work, which a killed job loses
 SMALL_GRAPH = 2**17
 # Of the machine's memory. What is deleted before the system writes it out costs no disk traffic.
@@ -351,23 +351,29 @@ def _choose_slab(stage: Eigenpairs, resources: Resources) -> tuple[int, bool, in
     """The columns held where no core is left idle, whether with the matrix, and who shares them."""
     nodes, slots = stage.model.graph_rows, resources.slots(stage.memory())
     if not resources.workers and nodes > SMALL_GRAPH:
-        for columns in SHARED_SLABS:
-            need = stage.memory_with_slab(columns, False, slots)
+        for columns in _evenly(SHARED_SLABS, stage.subspace):
+            need = stage.memory_with_slab(resources.slack, columns, False, slots)
             if (columns * nodes <= 2 * SLAB_VALUES or columns <= SLABS[0]) and resources.slots(
                 need
             ):
                 return columns, False, slots
     tasks = min(slots * max(1, resources.workers), -(-nodes // stage.block_rows))
     widths = [*(wide for wide in WIDE_SLABS if wide * nodes <= SLAB_VALUES), *SLABS]
+    widths = _evenly(widths, stage.subspace)
     choices = [(columns, False) for columns in widths]
     if stage.work.remote or nodes <= SMALL_GRAPH:
         # A pass costs mostly its requests, so it pays to hold the matrix and even a narrow slab.
         choices = [(columns, held) for held in (True, False) for columns in [*widths, NARROW_SLAB]]
     for columns, with_matrix in choices:
-        need = stage.memory_with_slab(columns, with_matrix)
+        need = stage.memory_with_slab(resources.slack, columns, with_matrix)
         if tasks * columns <= stage.subspace and resources.slots(need) == slots:
             return columns, with_matrix, 0
     return 0, False, 0
+
+
+def _evenly(widths: Sequence[int], columns: int) -> list[int]:
+    """Each width, cut to the least multiple of four that takes no more slabs."""
+    return [4 * math.ceil(columns / math.ceil(columns / width) / 4) for width in widths]
 
 
 def _choose_exchanges(sizes: Sizes, disk: float, workers: int) -> Exchanges:
@@ -431,7 +437,7 @@ def _plan_execution(
     )
     slab = _choose_slab(Eigenpairs.of(sizes), resources) if model.graph_rows else (0, False, 0)
     if slab[0]:
-        needs[Eigenpairs.name] = Eigenpairs.of(sizes).memory_with_slab(*slab)
+        needs[Eigenpairs.name] = Eigenpairs.of(sizes).memory_with_slab(resources.slack, *slab)
     exchanges = exchanges or _choose_exchanges(sizes, limits.disk, resources.workers)
     disk = _disk_by_stage(sizes, exchanges)
     pace = rates.slowness() if math.isfinite(limits.seconds) else 1

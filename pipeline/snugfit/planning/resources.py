@@ -55,8 +55,7 @@ class Resources:
     def driver_room(self) -> int:
         if not self.workers or self.measured_worker_room is not None:
             return self.spare
-        left = self.spare - self.workers * IDLE_WORKER / SPILL_FRACTION
-        return int(left / (1 + min(self.workers, 4) / SPILL_FRACTION))
+        return (self.spare - self.workers * IDLE_WORKER) // (1 + min(self.workers, 4))
 
     @property
     def worker_limit(self) -> int:
@@ -66,7 +65,7 @@ class Resources:
     def worker_room(self) -> int:
         if self.measured_worker_room is not None:
             return self.measured_worker_room - WARM_UP
-        return int(SPILL_FRACTION * self.worker_limit) - IDLE_WORKER
+        return self.worker_limit - IDLE_WORKER
 
     def slots(self, need: Need) -> int:
         """The tasks that one process can run at once. Zero if the stage does not fit."""
