@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from snugfit.execution.engine import Engine, consecutive_groups
 from snugfit.execution.exchange import Exchange
 from snugfit.execution.memory import cgroup_room
 from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.grouping import ranges_holding
 from snugfit.numerics.hashing import hash_uniform, row_hashes
 from snugfit.units import parse_duration, parse_size
 from snugfit_storage.errors import DamagedError, SnugfitError
@@ -29,13 +32,58 @@ def test_an_exchange_delivers_each_row_once_in_bounded_batches(keys, limit):
         )["sent"]
         for sender, own in enumerate(keys)
     ]
-    for receiver, inbox in enumerate(exchange.inboxes(np.array(sent))):
+    for receiver, inbox in enumerate(exchange.inboxes(Engine.in_memory(), np.array(sent))):
         batches = [inbox.read(senders) for senders in inbox.groups(limit)]
         wanted = [
             (s, p) for s, own in enumerate(keys) for p, key in enumerate(own) if key == receiver
         ]
         assert np.concatenate(batches).tolist() == wanted
         assert all(len(batch) <= limit or len(set(batch["origin"])) == 1 for batch in batches)
+
+
+def all_to_all(store, blocks, seed=0):
+    """Most pieces are a few rows or none, and one for each sender is large."""
+    random, exchange = np.random.default_rng(seed), Exchange(store, np.dtype([("x", "i8")]), blocks)
+    keys = [np.append(random.integers(blocks, size=3 * blocks), [b] * 2000) for b in range(blocks)]
+    values = [random.integers(2**60, size=len(own)) for own in keys]
+    sent = [exchange.scatter(b, keys[b], x=values[b])["sent"] for b in range(blocks)]
+    return exchange, np.array(sent), np.concatenate(keys), np.concatenate(values)
+
+
+def test_requests_do_not_grow_with_the_square_of_the_blocks(monkeypatch):
+    monkeypatch.setattr("snugfit.execution.exchange.RELAY_BYTES", 2**16)
+    requests, read_into = Counter(), MemoryStore.read_into
+    for blocks in (50, 200):
+
+        def counted(*arguments, blocks=blocks):
+            requests[blocks] += 1
+            return read_into(*arguments)
+
+        monkeypatch.setattr(MemoryStore, "read_into", counted)
+        exchange, sent, keys, values = all_to_all(MemoryStore(), blocks)
+        for inbox in exchange.inboxes(Engine.in_memory(), sent):
+            np.testing.assert_array_equal(inbox.read()["x"], values[keys == inbox.block])
+        assert requests[blocks] < blocks**2 / 3
+    assert requests[200] <= 4**1.5 * requests[50]
+
+
+def test_damage_on_the_way_through_a_relay_is_found(tmp_path):
+    exchange, sent, _, _ = all_to_all(LocalStore(tmp_path), 50)
+    content = bytearray((tmp_path / "7").read_bytes())
+    content[0] ^= 1
+    (tmp_path / "7").write_bytes(content)
+    inbox = exchange.inboxes(Engine.in_memory(), sent)[np.flatnonzero(sent[7])[0]]
+    assert inbox.objects[7] != 7
+    with pytest.raises(DamagedError, match="corrupt"):
+        inbox.read()
+
+
+@quick
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=8), st.integers(0, 60), st.data())
+def test_numbers_are_put_in_their_ranges_by_table_as_by_bisection(sizes, count, data):
+    owners = np.repeat(np.arange(len(sizes) + 1), [*sizes, 1])
+    numbers = np.array([data.draw(st.integers(0, len(owners) - 1)) for _ in range(count)], int)
+    assert ranges_holding(np.cumsum([0, *sizes, 1]), numbers).tolist() == owners[numbers].tolist()
 
 
 @quick

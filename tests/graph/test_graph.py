@@ -3,6 +3,7 @@ import pytest
 import zarr
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
+from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
 from cases import (
@@ -18,10 +19,15 @@ from cases import (
 )
 from snugfit.embedding.lank import OneBlock
 from snugfit.embedding.transfer import Transfer
+from snugfit.execution.engine import Engine
+from snugfit.execution.rows import RowBlocks
 from snugfit.graph.coarse import thinned
+from snugfit.graph.neighbours.index import build_index
+from snugfit.graph.neighbours.lists import map_neighbour_lists
 from snugfit.graph.neighbours.search import Nearest
 from snugfit.graph.operator import GraphOperator
-from snugfit.solvers.chebyshev import chebyshev_factors, filtered_eigenpairs
+from snugfit.solvers.chebyshev import chebyshev_factors, filtered_eigenpairs, smoothing_factors
+from snugfit_storage.store import MemoryStore
 
 
 def graph_fit(values, tmp_path, labels=None, **options):
@@ -69,6 +75,26 @@ def test_small_inputs_get_exact_neighbours(tmp_path):
 def test_larger_inputs_find_nearly_all_neighbours(tmp_path, source):
     _, affinity, points = graph_fit(source()[0], tmp_path, iterations=5)
     assert recall(affinity, points, 50) >= 0.95
+
+
+@pytest.mark.parametrize(("block_rows", "wave_blocks"), [(8192, 1), (256, 100), (512, 3)])
+def test_a_node_gets_the_nearest_of_all_that_it_probes_and_that_probe_it(block_rows, wave_blocks):
+    values, engine = np.random.default_rng(0).standard_normal((3000, 8), "f4"), Engine.in_memory()
+    blocks, run = RowBlocks(len(values), block_rows), MemoryStore()
+    (reduced := blocks.create(run / "rows", np.float32, 8)).write(0, values)
+    sizes = {"region_rows": 100, "cell_rows": 20, "pool_rows": 100, "probes": 3}
+    index, _ = build_index(engine, reduced, blocks, run, share=1, seed=0, **sizes)
+    search = {"neighbors": 10, "probes": 3, "batch_rows": 200, "wave_blocks": wave_blocks}
+    found = map_neighbour_lists(engine, index, lambda lists: {"ids": lists.ids}, **search).joined()
+
+    points = np.vstack([index.points(block)[:] for block in range(index.blocks)])
+    homes = np.repeat(np.arange(len(index.centroids)), np.diff(index.cell_starts))
+    to_cells, nodes = cdist(points, index.centroids), np.arange(len(points))
+    to_cells[nodes, homes] = -1
+    meets = (to_cells <= np.sort(to_cells)[:, [2]])[:, homes]
+    squares = cdist(points, points, "sqeuclidean") * index.stretch(nodes)
+    squares[~(meets | meets.T) | np.eye(len(points), dtype=bool)] = np.inf
+    assert np.mean(found["ids"] == np.argsort(squares)[:, :10]) > 0.999  # all but near ties
 
 
 @pytest.mark.parametrize("block_rows", [256, 8192])
@@ -179,6 +205,17 @@ def test_the_filter_keeps_one_and_damps_all_below_the_cut():
     gains = np.prod([scale * (points - root) for root, scale in chebyshev_factors(0.8, 40)], axis=0)
     assert gains[-1] == pytest.approx(1)
     assert np.abs(gains[:-1]).max() < 0.01
+
+
+@pytest.mark.parametrize("cut", [0.3, 0.8, 0.93, 1.0])
+def test_smoothing_keeps_all_above_the_cut_and_damps_the_roughest_most(cut):
+    factors, points = smoothing_factors(cut, 9), np.linspace(-1, 1, 2001)
+    gains = np.prod([scale * (points - root) for root, scale in factors], axis=0)
+    top = max(root for root, _ in factors)
+    assert top <= cut + 1e-9 and gains[-1] == pytest.approx(1)
+    assert np.all(np.diff(gains[points > top]) > 0)
+    assert np.abs(gains[points <= top]).max() < 0.2
+    assert np.abs(gains[points <= (top - 1) / 2]).max() < 0.08
 
 
 def test_thinning_bounds_the_rows_and_keeps_heavy_edges_and_the_weight_of_cuts():

@@ -32,6 +32,7 @@ from snugfit.planning import rates
 from snugfit.planning.planner import Limits, plan_fit
 from snugfit.planning.plans import Workload
 from snugfit.planning.resources import Resources
+from snugfit.solvers.chebyshev import ONE_CYCLE
 from snugfit_storage.store import LocalStore
 
 MB = 10**6
@@ -291,7 +292,7 @@ def test_a_tighter_budget_never_buys_a_larger_model(method, monkeypatch):
 def test_a_short_disk_costs_restarts_before_it_costs_rows():
     assert planned("lank", rows=10**7).model.iterations > 15
     model = planned("lank", rows=10**7, disk=24e9).model
-    assert (model.graph_rows, model.iterations) == (10**7, 15)
+    assert (model.graph_rows, model.iterations) == (10**7, ONE_CYCLE)
     assert planned("auto", rows=10**7, disk=14e9).model.graph_rows <= 10**6
 
 

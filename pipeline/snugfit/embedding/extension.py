@@ -11,7 +11,7 @@ from scipy import sparse
 
 from snugfit.embedding.pool import Links
 from snugfit.execution.engine import Engine, Span
-from snugfit.execution.exchange import Exchange, Inbox, Pieces, positions_by_key
+from snugfit.execution.exchange import Exchange, Inbox, Pieces
 from snugfit.execution.rows import RowBlocks
 from snugfit.execution.tall import Tall
 from snugfit.graph.matrix import block_degrees
@@ -19,6 +19,7 @@ from snugfit.graph.neighbours.index import Membership, NodeIndex, write_node_arr
 from snugfit.graph.neighbours.search import Nearest, Search
 from snugfit.graph.operator import GraphOperator
 from snugfit.graph.weights import EDGE_DECAY, EDGE_PLATEAU, edge_weights, mean_radii
+from snugfit.numerics.grouping import positions_by_key
 from snugfit.solvers.chebyshev import Eigenpairs
 from snugfit_storage.run import schema
 from snugfit_storage.store import Store
@@ -98,8 +99,7 @@ class Delivery:
     def receive(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """The values, and for each row its place among them."""
         values = np.zeros((rows, *self.inbox.dtype["values"].shape), np.float32)
-        for sender in np.flatnonzero(self.inbox.counts).tolist():
-            part = self.inbox.read((sender, sender + 1))
+        for _, part in self.inbox.pieces(rows // 4):
             values[part["query"]] += part["values"]
         if self.members is None:
             return values, np.arange(rows)
@@ -120,7 +120,7 @@ def deliver_to_members(
     exchange = _value_exchange(engine, embedding, len(blocks))
     task = functools.partial(_send_home, embedding.index.run, members, blocks, exchange)
     sent = engine.map("send-home", task, range(embedding.index.blocks)).stacked("sent")
-    return [Delivery(inbox, members) for inbox in exchange.inboxes(sent)]
+    return [Delivery(inbox, members) for inbox in exchange.inboxes(engine, sent)]
 
 
 def _send_home(
@@ -166,9 +166,11 @@ def extend(
     values = _value_exchange(engine, embedding, len(spans))
     divisors = np.maximum(embedding.eigenvalues, embedding.least_divisor).astype(np.float32)
     task = functools.partial(_look_up, index.run, divisors, values)
-    sent = engine.map("look-up", task, requests.inboxes(weighed.stacked("sent"))).stacked("sent")
+    sent = engine.map("look-up", task, requests.inboxes(engine, weighed.stacked("sent"))).stacked(
+        "sent"
+    )
     engine.discard(requests.store)
-    return [Delivery(inbox) for inbox in values.inboxes(sent)]
+    return [Delivery(inbox) for inbox in values.inboxes(engine, sent)]
 
 
 def extension_bytes(block_rows: int, node_rows: int, components: int, neighbors: int) -> int:
@@ -218,8 +220,7 @@ def _look_up(run: Store, divisors: np.ndarray, values: Exchange, inbox: Inbox) -
             return
         stored = _node_vectors(run, inbox.block)
         vectors = stored if inbox.counts.sum() < 64 else stored[:]
-        for asker in np.flatnonzero(inbox.counts).tolist():
-            asked = inbox.read((asker, asker + 1))
+        for asker, asked in inbox.pieces(len(stored)):
             queries, firsts = np.unique(asked["query"], return_index=True)
             nodes, places = np.unique(asked["node"], return_inverse=True)
             mixing = sparse.csr_array((asked["weight"], places, np.append(firsts, len(asked))))

@@ -135,7 +135,7 @@ def pool_of_graph(
     found = engine.map("pool", task, range(index.blocks))
     if links is not None:
         write = functools.partial(_write_links, members, links)
-        engine.map("links", write, exchange.inboxes(found.stacked("sent")))
+        engine.map("links", write, exchange.inboxes(engine, found.stacked("sent")))
         engine.discard(exchange.store)
     parts = found.joined()
     indptr = np.cumsum([0, *parts["counts"]], dtype=np.int32)

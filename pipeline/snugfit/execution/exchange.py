@@ -1,24 +1,33 @@
 """The one way in which rows move between blocks.
 
 Each sender writes a single object that holds a sealed piece for each receiver, and each receiver
-reads its pieces by range, in batches of a bounded size however skewed the keys are. Blocks grow
-with the square root of the row count, so that the pieces, blocks² of them, grow only linearly.
+reads its pieces by range, in batches of a bounded size however skewed the keys are.
+
+Among many blocks the pieces are small, and a request for each would cost blocks². Those are
+relayed: a task copies the pieces of some senders for some receivers into one object, receiver by
+receiver. So the requests grow with the bytes, or at most with blocks^1.5.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snugfit.execution.engine import Span, consecutive_groups
-from snugfit_storage.store import Store
-from snugfit_storage.store.checksums import read_sealed, sealed
+from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
+from snugfit.numerics.grouping import positions_by_key
+from snugfit_storage.store import RemoteStore, Store
+from snugfit_storage.store.checksums import check_seal, read_exactly, sealed
 from snugfit_storage.store.records import Record
 
+RELAY_BYTES = 2**21  # that one task holds, unless inboxes are far larger
+SMALL_PIECE, SMALL_IF_REMOTE = 2**13, 2**20  # takes longer to request than to copy
+FEWEST_RELAYED = 16  # pieces for each block
 SEAL_BYTES = 4
 Pieces = Iterable[tuple[int, np.ndarray]]
 
@@ -56,13 +65,21 @@ class Exchange:
         )
         return self.send(sender, pieces)
 
-    def inboxes(self, sent: np.ndarray) -> list[Inbox]:
+    def inboxes(self, engine: Engine, sent: np.ndarray) -> list[Inbox]:
         """One for each receiver, from the senders × receivers counts."""
         sizes = sent * self.dtype.itemsize + SEAL_BYTES * (sent > 0)
         offsets = np.cumsum(sizes, axis=1) - sizes
+        objects = np.repeat(np.arange(len(sent), dtype=np.int32)[:, None], self.receivers, axis=1)
+        is_remote = isinstance(self.store, RemoteStore)
+        relays = _plan_relays(
+            sizes, objects, offsets, SMALL_IF_REMOTE if is_remote else SMALL_PIECE
+        )
+        if relays:
+            name = f"relay-{self.store.parent_and_name()[1]}"
+            engine.map(name, functools.partial(_relay, self.store), relays)
         return [
-            Inbox(self.store, self.dtype, block, sent[:, block], offsets[:, block])
-            for block in range(self.receivers)
+            Inbox(self.store, self.dtype, to, sent[:, to], objects[:, to], offsets[:, to])
+            for to in range(self.receivers)
         ]
 
 
@@ -71,20 +88,30 @@ class Inbox:
     store: Store
     dtype: np.dtype
     block: int
-    counts: np.ndarray  # by sender
+    counts: np.ndarray  # by sender, like the next two
+    objects: np.ndarray  # a sender's own has its number, and the relays' count from -1 down
     offsets: np.ndarray
 
     def read(self, senders: Span | None = None) -> np.ndarray:
         """The pieces of a range of senders, or of all, joined in order."""
         first, last = senders or (0, len(self.counts))
-        counts = self.counts[first:last].tolist()
-        received, filled = np.empty(sum(counts), self.dtype), 0
-        for sender, count in enumerate(counts, first):
-            if count:
-                target = received[filled : filled + count]
-                read_sealed(self.store, str(sender), target, int(self.offsets[sender]))
-                filled += count
+        some = first + np.flatnonzero(self.counts[first:last])
+        received = np.empty(self.counts[some].sum(), self.dtype)
+        content = received.reshape(-1).view(np.uint8)
+        ends = np.cumsum(self.counts[some]) * self.dtype.itemsize
+        parts = [[piece, np.empty(SEAL_BYTES, np.uint8)] for piece in np.split(content, ends)[:-1]]
+        objects = self.objects[some].tolist()
+        _read_pieces(self.store, objects, self.offsets[some].tolist(), parts)
+        for number, (piece, seal) in zip(objects, parts, strict=True):
+            check_seal(self.store, str(number), piece, seal.data)
         return received
+
+    def pieces(self, rows: int) -> Pieces:
+        """Each sender that has sent anything, and its piece. About `rows` rows are read at once."""
+        for senders in self.groups(rows):
+            yield from (
+                sent for sent in self.by_sender(senders, self.read(senders)) if len(sent[1])
+            )
 
     def groups(self, rows: int) -> list[Span]:
         """Ranges of senders that together sent about `rows` rows."""
@@ -96,22 +123,67 @@ class Inbox:
         return zip(range(*senders), np.split(values, ends[:-1]), strict=True)
 
 
-def positions_by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, ascending, with the positions that hold it."""
-    if not len(keys):
-        return iter(())
-    lowest = keys.min()
-    narrow = (keys - lowest).astype(np.min_scalar_type(keys.max() - lowest))  # sorts by radix
-    order = np.argsort(narrow, kind="stable")
-    ordered = keys[order]
-    cuts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
-    return ((int(ordered[a]), order[a:b]) for a, b in pairwise(cuts))
+def relayed_bytes(blocks: int, is_remote: bool) -> int:
+    """The most that an exchange stores twice."""
+    small = SMALL_IF_REMOTE if is_remote else SMALL_PIECE
+    return blocks**2 * small if blocks >= 2 * FEWEST_RELAYED else 0
 
 
-def ranges_holding(starts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """For numbers from 0 to below the last of the ascending `starts`, the range that each is in."""
-    if starts[-1] > 8 * numbers.size:
-        return np.searchsorted(starts, numbers, "right").astype(np.int32) - 1
-    # A table is several times as fast as bisection.
-    ranges = np.arange(len(starts) - 1, dtype=np.min_scalar_type(len(starts)))
-    return np.repeat(ranges, np.diff(starts)).take(numbers).astype(np.int32)
+def _read_pieces(
+    store: Store, objects: list[int], offsets: list[int], parts: Sequence[Sequence[np.ndarray]]
+) -> None:
+    """Fill each piece's parts. Those that follow each other in an object take one request."""
+    requests: list[tuple[int, int, list[memoryview]]] = []
+    end = None
+    for number, offset, targets in zip(objects, offsets, parts, strict=True):
+        if (number, offset) != end:
+            requests.append((number, offset, []))
+        requests[-1][2].extend(target.data for target in targets)
+        end = number, offset + sum(map(len, targets))
+    for number, offset, views in requests:
+        read_exactly(store, str(number), offset, *views)
+
+
+class _Relay(NamedTuple):
+    number: int
+    first_sender: int
+    offsets: np.ndarray  # senders × receivers, in the senders' objects
+    sizes: np.ndarray  # 0 for a piece that is read where it is
+
+    @property
+    def new_offsets(self) -> np.ndarray:
+        return np.cumsum(self.sizes.T).reshape(self.sizes.T.shape).T - self.sizes
+
+
+def _plan_relays(
+    sizes: np.ndarray, objects: np.ndarray, offsets: np.ndarray, small: int
+) -> list[_Relay]:
+    """Moves the relayed pieces in `objects` and `offsets` to where they are going to be."""
+    limit = max(RELAY_BYTES, int(sizes.sum()) // (8 * sizes.shape[1]))
+    small = min(small, limit // 8)
+    sizes = np.where(sizes < small, sizes, 0).astype(np.int32)
+    if np.count_nonzero(sizes) < FEWEST_RELAYED * sum(sizes.shape):
+        return []
+    # Square tiles take the fewest requests.
+    side = min(math.isqrt(int(limit / sizes.mean())), len(sizes))
+    while np.add.reduceat(sizes, np.arange(0, len(sizes), side), dtype=np.int64).max() > limit:
+        side //= 2
+    relays: list[_Relay] = []
+    for first, last in spans(len(sizes), side):
+        for low, high in consecutive_groups(sizes[first:last].sum(axis=0), limit):
+            tile = slice(first, last), slice(low, high)
+            if (moves := sizes[tile] > 0).any():
+                relays.append(_Relay(-1 - len(relays), first, offsets[tile].copy(), sizes[tile]))
+                objects[tile][moves] = relays[-1].number
+                offsets[tile][moves] = relays[-1].new_offsets[moves]
+    return relays
+
+
+def _relay(store: Store, relay: _Relay) -> None:
+    """The seals are copied with the pieces, and checked by the receivers."""
+    content, moves = np.empty(relay.sizes.sum(), np.uint8), relay.sizes > 0
+    places = zip(relay.new_offsets[moves].tolist(), relay.sizes[moves].tolist(), strict=True)
+    parts = [[content[start : start + size]] for start, size in places]
+    senders = relay.first_sender + np.nonzero(moves)[0]
+    _read_pieces(store, senders.tolist(), relay.offsets[moves].tolist(), parts)
+    store.write(str(relay.number), [content])

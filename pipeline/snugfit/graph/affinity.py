@@ -74,7 +74,7 @@ def build_graph(
         block_rows,
         2 * block_rows * (neighbors + 1),
     )
-    joined = engine.map("symmetrise", join, reverse.inboxes(linked.stacked("sent")))
+    joined = engine.map("symmetrise", join, reverse.inboxes(engine, linked.stacked("sent")))
     engine.discard(reverse.store)
 
     halos, parts = [], []

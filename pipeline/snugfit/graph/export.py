@@ -38,17 +38,17 @@ def export_graph(
     sent = engine.map("sources", task, range(index.blocks)).stacked("sent")
     named = Exchange(engine.scratch / "named", ENTRY, len(blocks))
     second = functools.partial(_name_targets, members, blocks, named)
-    sent = engine.map("targets", second, half.inboxes(sent)).stacked("sent")
+    sent = engine.map("targets", second, half.inboxes(engine, sent)).stacked("sent")
     engine.discard(half.store)
     both = Exchange(engine.scratch / "both-ways", ENTRY, len(blocks))
     third = functools.partial(_mirror, members, blocks, both)
-    sent = engine.map("mirror", third, named.inboxes(sent)).stacked("sent")
+    sent = engine.map("mirror", third, named.inboxes(engine, sent)).stacked("sent")
     engine.discard(named.store)
 
     parts = engine.scratch / "parts"
     assemble = functools.partial(_assemble, blocks, parts)
     starts = np.cumsum(
-        [0, *engine.map("assemble", assemble, both.inboxes(sent)).stacked("entries")]
+        [0, *engine.map("assemble", assemble, both.inboxes(engine, sent)).stacked("entries")]
     )
     engine.discard(both.store)
     write_group(target)

@@ -53,7 +53,7 @@ class BlockWriter:
         """
         size, first = len(self.degrees), self.block_nodes[self.block]
         last_node = self.block_nodes[-1]
-        # The diagonal is stored even where it is zero, so that a shift costs nothing.
+        # Each of the block's own nodes gets a column, since a shift needs their values.
         own = np.arange(size if senders[0] <= self.block < senders[1] else 0, dtype=np.int32)
         needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
         entries = np.concatenate([weights / self.degrees[rows], self.lonely[own]], dtype=np.float32)
@@ -73,13 +73,14 @@ class BlockWriter:
         for low, high in consecutive_groups(np.diff(starts), self.panel_rows):
             part = matrix[:, starts[low] : starts[high]]
             nodes = needed[starts[low] : starts[high]]
-            on_diagonal = np.repeat(nodes - first, np.diff(part.indptr)) == part.indices
+            part.eliminate_zeros()
+            has_own = low <= self.block - senders[0] < high
             panel = {
                 "data": part.data,
                 "indices": part.indices,
                 "indptr": part.indptr,
                 "rows": size,
-                "diagonal": np.flatnonzero(on_diagonal).astype(np.int32),
+                "own": np.searchsorted(nodes, first) if has_own else -1,
                 "nodes": nodes.astype(np.min_scalar_type(last_node)),
             }
             save_record(self.store, f"{self.block}.{len(self.panels)}", panel)
@@ -103,7 +104,7 @@ def block_layout(store: Store, block: int) -> BlockLayout:
 
 
 def load_panel(store: Store, block: int, panel: int) -> Record:
-    """A CSC matrix, with the "nodes" that its columns stand for.
+    """A CSC matrix, with the "nodes" that its columns stand for, and where the block's "own" begin.
 
     SciPy multiplies by it over twice as fast as by CSR, where each sum waits for the one before.
     """
@@ -111,18 +112,23 @@ def load_panel(store: Store, block: int, panel: int) -> Record:
 
 
 def block_product(factor: Factor, parts: Iterable[tuple[Record, np.ndarray]]) -> np.ndarray:
-    """One block of the factor times a tall matrix, from each panel and the rows of its nodes."""
+    """One block of the factor times a tall matrix, from each panel and the rows of its nodes.
+
+    Those rows are overwritten.
+    """
     root, scale = factor
     total = None
     for panel, halo in parts:
-        data = panel["data"] * np.float32(scale)
-        data[panel["diagonal"]] -= root * scale
-        shape = panel["rows"], len(halo)
-        product = sparse.csc_array((data, panel["indices"], panel["indptr"]), shape) @ halo
+        entries = panel["data"], panel["indices"], panel["indptr"]
+        product = sparse.csc_array(entries, (panel["rows"], len(halo))) @ halo
+        if (first := panel["own"]) >= 0:
+            own = halo[first : first + len(product)]
+            product -= np.multiply(own, np.float32(root), out=own)
+            del own
         total = product if total is None else np.add(total, product, out=total)
-        del panel, halo, data, product
+        del panel, halo, entries, product
     assert total is not None
-    return total
+    return np.multiply(total, np.float32(scale), out=total)
 
 
 def matrix_bytes(nodes: int, neighbors: int) -> int:

@@ -100,7 +100,7 @@ class GraphOperator:
         targets: list[Exchange | StoredTall] = [*halos[1:], result]
         for step, factor, halo, target in zip(steps, factors, halos, targets, strict=True):
             apply = functools.partial(_apply, self.store, factor, target, first)
-            engine.map(step, apply, halo.inboxes(self.sent))
+            engine.map(step, apply, halo.inboxes(engine, self.sent))
             engine.discard(halo.store)
 
     def gram(self, name: str, talls: Sequence[Tall]) -> np.ndarray:

@@ -6,10 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from snugfit.execution.engine import consecutive_groups
-from snugfit.execution.exchange import Inbox, ranges_holding
+from snugfit.execution.exchange import Inbox
 from snugfit.graph.coarse import thinned
 from snugfit.graph.edges import Edges, weakened
 from snugfit.graph.matrix import BlockWriter
+from snugfit.numerics.grouping import ranges_holding
 from snugfit.numerics.tiling import tiles
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import Record

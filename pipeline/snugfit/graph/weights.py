@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugfit.execution.exchange import Exchange, ranges_holding
+from snugfit.execution.exchange import Exchange
 from snugfit.graph.edges import ONE_SIDED, Edges
 from snugfit.graph.groups import closed_groups, nearest_outside
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.lists import NeighbourLists
 from snugfit.graph.neighbours.regions import k_means
 from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.grouping import ranges_holding
 from snugfit_storage.store.records import Record
 
 EDGE_DECAY, EDGE_PLATEAU = 4.0, 0.5

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from snugfit.embedding.pool import POOL_ROWS, searched_pool_rows
+from snugfit.execution.exchange import relayed_bytes
 from snugfit.options import ModelOptions
 from snugfit.planning import rates
 from snugfit.planning.classifier_stage import Classify
@@ -407,10 +408,11 @@ def _disk_by_stage(sizes: Sizes, exchanges: Exchanges) -> dict[str, int]:
     kept, peaks = 2 * 10**6, {}
     if sizes.copy_input or sizes.work.is_staged:
         kept += sizes.work.staging_disk
+    relayed = relayed_bytes(sizes.node_blocks, sizes.work.remote)
     for stage in _stages(sizes):
         disk = stage.disk(exchanges)
         kept += disk.kept
-        peaks[stage.name] = kept + disk.scratch
+        peaks[stage.name] = kept + disk.scratch + min(relayed, disk.scratch)
     return peaks
 
 

@@ -89,7 +89,7 @@ class Sizes:
         """What the driver keeps: the reduction, labels, cells, landmarks and exchanges' counts."""
         model, work = self.model, self.work
         kernel = landmark_bytes(model.landmarks, work.dimensions, model.rank) // 2
-        counts = 40 * (work.rows // self.rows + 1) ** 2 if model.graph_rows else 0
+        counts = 64 * (work.rows // self.rows + 1) ** 2 if model.graph_rows else 0
         reading = self.reduction_bytes + self.left_by_copying
         return (
             reading

@@ -23,7 +23,7 @@ from snugfit_storage.store.records import Record
 
 # More gain than this in one filter, and float32 loses the weaker wanted directions.
 GAIN = 400
-FIRST_DEGREE = 10
+FIRST_DEGREE = 9
 ONE_CYCLE = FIRST_DEGREE + 1  # passes
 MOST_DEGREE = 40
 LOWEST_CUT = -0.5
@@ -127,12 +127,12 @@ def smoothing_factors(cut: float, most_degree: int) -> list[tuple[float, float]]
     """Those of a polynomial whose ripples die away below the cut, where Chebyshev's stay level.
 
     The errors of a coarse start are mostly rough, so it does with two thirds of the degree. Its
-    roots are nearly those of the Jacobi polynomial with α = 1 and β = ½.
+    roots are nearly those of the Jacobi polynomial with α = ¾ and β = -¼.
     """
     if cut < LOWEST_CUT or most_degree < 2:
         return GENTLE
     degree = _degree(min(float(cut), 0.99), most_degree)
-    roots = np.cos(np.pi * (np.arange(degree) + 1.25) / (degree + 1.25))
+    roots = np.cos(np.pi * (np.arange(degree) + 1.125) / (degree + 0.75))
     return _factors(roots, min(1, 2 * (cut + 1) / (roots[0] + 1) - 1))
 
 

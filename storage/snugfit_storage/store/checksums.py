@@ -28,14 +28,24 @@ def sealed(array: np.ndarray) -> list[np.ndarray | bytes]:
 
 def read_sealed(store: Store, key: str, target: np.ndarray, offset: int = 0) -> np.ndarray:
     """Fill the contiguous `target` from what `sealed` wrote at `offset`."""
-    content, seal = as_bytes(target), bytearray(4)
+    content, seal = as_bytes(target), memoryview(bytearray(4))
+    read_exactly(store, key, offset, content.data, seal)
+    check_seal(store, key, content, seal)
+    return target
+
+
+def read_exactly(store: Store, key: str, offset: int, *targets: memoryview) -> None:
     try:
-        count = store.read_into(key, offset, content.data, memoryview(seal))
+        count = store.read_into(key, offset, *targets)
     except FileNotFoundError:
         raise damaged(store, key, "is missing") from None
-    if count != content.size + 4 or checksum(content) != int.from_bytes(seal, "little"):
+    if count != sum(map(len, targets)):
         raise damaged(store, key, "is corrupt")
-    return target
+
+
+def check_seal(store: Store, key: str, content: np.ndarray, seal: memoryview) -> None:
+    if checksum(content) != int.from_bytes(seal, "little"):
+        raise damaged(store, key, "is corrupt")
 
 
 def read_whole_sealed(store: Store, key: str) -> np.ndarray:

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from snugfit.execution.engine import Engine, Span, consecutive_groups, spans
-from snugfit.execution.exchange import Exchange, Inbox, positions_by_key, ranges_holding
+from snugfit.execution.exchange import Exchange, Inbox
 from snugfit.execution.rows import RowBlocks, drawn, sample
 from snugfit.graph.neighbours.near_copies import burst_leaders
 from snugfit.graph.neighbours.regions import SAMPLES_PER_REGION, RegionTree, grow_tree, k_means
 from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.grouping import positions_by_key, ranges_holding
 from snugfit.numerics.hashing import distinct_rows, hash_uniform, row_hashes
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.run import schema
@@ -44,7 +45,7 @@ class NodeIndex:
     pool_starts: np.ndarray  # in nodes, of each pool node
     # Tables hold many exact ties, and which of them a heap keeps depends on the order of the
     # blocks. Stretching each node's distances by its own share of this amount breaks them.
-    tie_break: float = 2e-4
+    tie_break: float = 5e-4
 
     @property
     def nodes(self) -> int:
@@ -170,7 +171,9 @@ def build_index(
     layout = np.dtype([("row", np.int64), ("region", np.int32), point])
     exchange = Exchange(engine.scratch / "by-region", layout, len(groups))
     route = functools.partial(_route, reduced, blocks, members, block_starts, exchange)
-    inboxes = exchange.inboxes(engine.map("route", route, range(len(blocks))).stacked("sent"))
+    inboxes = exchange.inboxes(
+        engine, engine.map("route", route, range(len(blocks))).stacked("sent")
+    )
     write_group(store := run / schema.NODE_POINTS)
     cut = functools.partial(
         _cut_into_cells, store, members, likely_nodes, cell_rows, pool_rows, seed

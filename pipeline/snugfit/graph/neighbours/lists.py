@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugfit.execution.engine import Engine, Results, Span, spans
-from snugfit.execution.exchange import Inbox, ranges_holding
+from snugfit.execution.exchange import Inbox
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.reverse import reverse_offers
 from snugfit.graph.neighbours.search import Nearest, Search, Witness
+from snugfit.numerics.grouping import ranges_holding
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import Record, load_record, save_record
 
@@ -77,10 +78,10 @@ def map_neighbour_lists(
         after = _Progress(search_in(wave), now.store, now.wave + 1)
         ask = functools.partial(_ask, now, after.search)
         sent[first:last] = wave.map("ask", ask, blocks[first:last]).stacked("sent")
-        inboxes = zip(after.search.questions.inboxes(sent), answers, strict=True)
+        inboxes = zip(after.search.questions.inboxes(wave, sent), answers, strict=True)
         answered = wave.map("answer", functools.partial(_answer, now, after, batch_rows), inboxes)
         engine.discard(after.search.questions.store, now.search.answers.store, now.heaps)
-        now, answers = after, after.search.answers.inboxes(answered.stacked("sent"))
+        now, answers = after, after.search.answers.inboxes(wave, answered.stacked("sent"))
     results = engine.map("link", functools.partial(_hand_over, now, task), enumerate(answers))
     engine.discard(now.search.answers.store, now.store)
     return results

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from snugfit.execution.exchange import positions_by_key
 from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.grouping import positions_by_key
 
 SAMPLES_PER_REGION = 32
 MOST_BRANCHES = 256

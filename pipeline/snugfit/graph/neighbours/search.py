@@ -14,10 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugfit.execution.engine import Engine, Results, Span
-from snugfit.execution.exchange import Exchange, Inbox, Pieces, positions_by_key
+from snugfit.execution.exchange import Exchange, Inbox, Pieces
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.regions import single_threaded_faiss
 from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.grouping import positions_by_key
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.store.records import Record
 from snugfit_storage.store.rowarray import RowArray
@@ -168,10 +169,10 @@ class Search:
 
     def run(self, engine: Engine, asked: Results, batch_rows: int) -> list[Inbox]:
         """Answer what `ask` has sent. Each asker gets an inbox to `collect` from."""
-        questions = self.questions.inboxes(asked.stacked("sent"))
+        questions = self.questions.inboxes(engine, asked.stacked("sent"))
         answered = engine.map("answer", functools.partial(self.answer, batch_rows), questions)
         engine.discard(self.questions.store)
-        return self.answers.inboxes(answered.stacked("sent"))
+        return self.answers.inboxes(engine, answered.stacked("sent"))
 
     def answer(self, batch_rows: int, inbox: Inbox, witnessing: Witnessing | None = None) -> Record:
         return self.answers.send(inbox.block, self._answers(batch_rows, inbox, witnessing))
