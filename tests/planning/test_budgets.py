@@ -290,7 +290,7 @@ def test_a_tighter_budget_never_buys_a_larger_model(method, monkeypatch):
 
 
 def test_a_short_disk_costs_restarts_before_it_costs_rows():
-    assert planned("lank", rows=10**7).model.iterations > 15
+    assert planned("lank", rows=10**7).model.iterations > ONE_CYCLE
     model = planned("lank", rows=10**7, disk=24e9).model
     assert (model.graph_rows, model.iterations) == (10**7, ONE_CYCLE)
     assert planned("auto", rows=10**7, disk=14e9).model.graph_rows <= 10**6

@@ -21,13 +21,14 @@ from snugfit.graph.neighbours.regions import SAMPLES_PER_REGION, RegionTree, gro
 from snugfit.numerics.distances import DistancesTo
 from snugfit.numerics.grouping import positions_by_key, ranges_holding
 from snugfit.numerics.hashing import distinct_rows, hash_uniform, row_hashes
-from snugfit.numerics.tiling import tile_bytes, tiles
+from snugfit.numerics.tiling import tile_bytes
 from snugfit_storage.run import schema
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import Record, load_record, save_record
 from snugfit_storage.store.rowarray import RowArray, write_group
 
 RANKED_REGIONS = 64  # in a task
+SHORTLIST = 6  # times the cells near a region, which are picked from those nearest to its middle
 NODE_CHUNK_BYTES = 2**19  # small, since one unseen row reads a chunk for each cell it probes
 
 
@@ -295,13 +296,17 @@ def _pool_groups(points: np.ndarray, cells: np.ndarray, share: float) -> np.ndar
 def _near_cells(
     tree: RegionTree, centroids: np.ndarray, region_starts: np.ndarray, count: int, regions: Span
 ) -> Record:
-    count, found = min(count, len(centroids)), []
+    count, found, everywhere = min(count, len(centroids)), [], DistancesTo(centroids)
     for region in range(*regions):
         own = centroids[slice(*region_starts[region : region + 2])]
-        anchors = DistancesTo(own if len(own) else tree.centres[tree.region == region])
-        gaps = np.concatenate(
-            [anchors(centroids[tile]).min(axis=1) for tile in tiles(len(centroids), 64)]
-        )
-        nearest = np.argpartition(gaps, count - 1)[:count]
-        found.append(nearest[np.argsort(gaps[nearest])].astype(np.int32))
+        own = own if len(own) else tree.centres[tree.region == region]
+        # Each of its cells against all others would cost the square of the rows.
+        likely = _least(everywhere(own.mean(axis=0, keepdims=True))[0], SHORTLIST * count)
+        gaps = DistancesTo(centroids[likely])(own).min(axis=0)
+        nearest = _least(gaps, count)
+        found.append(likely[nearest[np.argsort(gaps[nearest])]].astype(np.int32))
     return {"cells": np.stack(found)}
+
+
+def _least(values: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(values, min(count, len(values)) - 1)[:count]

@@ -127,7 +127,8 @@ class Search:
         ) -> None:
             queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
             # Nearest cells go first: a heap that is already tight turns most offers down at once.
-            rounds = np.where(ranks > 0, last_cell, 0) + cells[queries, ranks]
+            is_later = ranks > 0 if witness else np.diff(queries, prepend=-1) == 0
+            rounds = np.where(is_later, last_cell, 0) + cells[queries, ranks]
             for key, places in positions_by_key(rounds):
                 ids, distances = targets(key % last_cell)
                 for tile in tiles(len(places), len(ids) + points.shape[1]):
