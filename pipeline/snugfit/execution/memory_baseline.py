@@ -12,6 +12,8 @@ from typing import ClassVar
 from snugfit.execution.memory import available_bytes, resident_bytes, share_one_arena
 from snugfit.units import memory_refusal
 
+USUAL_THRESHOLD, WHILE_IMPORTING = gc.get_threshold()[0], 100_000
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -26,8 +28,15 @@ class Caller:
         share_one_arena()
         for pool in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # they would start, and sit idle
             os.environ[pool] = "1"
-        atexit.register(gc.freeze)  # the last collections would walk every module's objects
+        # Collections while importing and at the exit would walk every module's objects for nothing.
+        gc.set_threshold(WHILE_IMPORTING)
+        atexit.register(gc.freeze)
         cls._whole_process = cls(time.monotonic() - time.process_time(), 0)
+
+    def has_imported(self) -> None:
+        if self is self._whole_process:
+            gc.freeze()
+            gc.set_threshold(USUAL_THRESHOLD)
 
     def used(self) -> int:
         return max(0, resident_bytes() - self.baseline)

@@ -60,6 +60,7 @@ class Job:
                 cluster.import_local_cluster()
         for module in modules:
             importlib.import_module(module)  # now, so that they count as reserved
+        caller.has_imported()
         self._in_transit = ready_to_write(getattr(options, "out", None), options.scratch)
         stack.enter_context(one_thread_per_task())
         self._modules = ["snugfit.fitting", *(name for name in modules if name != SVM_MODULE)]

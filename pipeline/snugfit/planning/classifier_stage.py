@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from snugfit.embedding.pool import LINK_COLUMNS, pool_bytes
 from snugfit.learning.experts import diffusion, kernel, svm, trees
-from snugfit.learning.labelled import USUAL_ANCHORS, Capacity
+from snugfit.learning.labelled import FOLDS, USUAL_ANCHORS, Capacity
 from snugfit.learning.predictions import prediction_bytes
 from snugfit.learning.training import PRIOR_VALUES, Training
 from snugfit.numerics.tiling import tile_bytes
@@ -127,7 +127,7 @@ class Classify(Stage):
             # A fold may be solved exactly where all rows are not.
             system = max(5 * min(rows, capacity.anchors) ** 2, 20 * anchors**2 * (anchors < rows))
             needs += [
-                pool_bytes(pool) + pool * 44 * min(classes, diffusion.SLAB + diffusion.KEPT),
+                pool_bytes(pool) + pool * 44 * min((FOLDS + 1) * classes, 2 * diffusion.SLAB),
                 system + 20 * anchors * classes + used * (self.read_bytes + 12 * width),
                 24 * dimensions * (dimensions + classes),
             ]

@@ -1,13 +1,15 @@
 """Labels spread over the pool by a random walk with restarts (personalised PageRank)."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from snugfit.embedding.pool import Pool
-from snugfit.execution.engine import spans
-from snugfit.learning.experts.protocol import Trained, cross_validated
+from snugfit.execution.engine import Span, spans
+from snugfit.learning.experts.protocol import NO_FOLD, Trained, cross_validated
 from snugfit.learning.labelled import Problem
 from snugfit.learning.rows import Batch
 
@@ -74,35 +76,54 @@ class Diffused:
 
 
 def train(problem: Problem) -> Trained:
-    classes, size = problem.classes, len(problem.pool)
+    classes = problem.classes
     # A walk need go no farther than to the next few labels.
-    restart = float(np.clip(len(problem.all_codes) / size / 3, RESTART, MOST_RESTART))
-    walk = Walk(problem.pool, restart)
-    degrees = walk.scales**-2
+    restart = float(np.clip(len(problem.all_codes) / len(problem.pool) / 3, RESTART, MOST_RESTART))
+    spread = functools.partial(_spread, problem, Walk(problem.pool, restart), restart)
+    if classes > SLAB:
+        return cross_validated(problem, functools.partial(_leading_classes, spread, classes))
+    folds, solved = [fold for fold, _ in problem.scored_folds()] + [NO_FOLD], {}
+    for first, last in spans(len(folds), 2 * SLAB // classes):  # narrow products are slow
+        solved |= dict(zip(folds[first:last], spread(folds[first:last], (0, classes)), strict=True))
 
     def fit(fold: int) -> Diffused:
-        kept = problem.all_folds != fold
-        nodes, codes = problem.all_nodes[kept], problem.all_codes[kept]
-        weights, total = problem.weights(codes), np.zeros(size, np.float32)
-        masses: np.ndarray = np.empty((size, 0), np.float32)
-        owners: np.ndarray = np.empty((size, 0), np.int32)
-        for first, last in spans(classes, SLAB):
-            at = (codes >= first) & (codes < last)
-            sources = walk.sources(nodes[at], codes[at] - first, weights[at], last - first)
-            # As in Poisson learning, or the class with most labels would own all distant nodes.
-            sources -= degrees * (sources.sum(axis=0) / degrees.sum())
-            found = np.maximum(
-                walk.mass(sources) + len(codes) / (classes * restart * degrees.sum()), 0
-            )
-            total += found.sum(axis=1)
-            numbers = np.broadcast_to(np.arange(first, last, dtype=np.int32), found.shape)
-            masses, owners = np.hstack([masses, found]), np.hstack([owners, numbers])
-            if classes > SLAB:
-                best = np.argpartition(masses, -KEPT, axis=1)[:, -KEPT:]
-                masses, owners = (np.take_along_axis(a, best, 1) for a in (masses, owners))
-        if classes <= SLAB:
-            return Diffused(owners, masses, np.zeros_like(total), classes)
-        rest = np.maximum(total - masses.sum(axis=1), 0) / np.float32(classes - KEPT)
-        return Diffused(owners, np.maximum(masses - rest[:, None], 0), rest, classes)
+        masses = np.ascontiguousarray(solved[fold])
+        codes = np.tile(np.arange(classes, dtype=np.int32), (len(masses), 1))
+        return Diffused(codes, masses, np.zeros(len(masses), np.float32), classes)
 
     return cross_validated(problem, fit)
+
+
+def _spread(
+    problem: Problem, walk: Walk, restart: float, folds: list[int], classes: Span
+) -> list[np.ndarray]:
+    """The mass that these classes bring each node, without the labels of each fold in turn."""
+    (first, last), degrees = classes, walk.scales**-2
+    sources, levels = [], []
+    for fold in folds:
+        kept = problem.all_folds != fold
+        nodes, codes = problem.all_nodes[kept], problem.all_codes[kept]
+        at = (codes >= first) & (codes < last)
+        own = walk.sources(nodes[at], codes[at] - first, problem.weights(codes)[at], last - first)
+        # As in Poisson learning, or the class with most labels would own all distant nodes.
+        sources.append(own - degrees * (own.sum(axis=0) / degrees.sum()))
+        levels.append(len(codes) / (problem.classes * restart * degrees.sum()))
+    found = np.hsplit(walk.mass(np.hstack(sources)), len(folds))
+    return [np.maximum(mass + level, 0) for mass, level in zip(found, levels, strict=True)]
+
+
+def _leading_classes(
+    spread: Callable[[list[int], Span], list[np.ndarray]], classes: int, fold: int
+) -> Diffused:
+    masses: list[np.ndarray] = []
+    owners: list[np.ndarray] = []
+    total = np.zeros(1, np.float32)
+    for first, last in spans(classes, SLAB):
+        (found,) = spread([fold], (first, last))
+        total = total + found.sum(axis=1)
+        numbers = np.broadcast_to(np.arange(first, last, dtype=np.int32), found.shape)
+        joined = np.hstack([*masses, found]), np.hstack([*owners, numbers])
+        best = np.argpartition(joined[0], -KEPT, axis=1)[:, -KEPT:]
+        masses, owners = ([np.take_along_axis(part, best, 1)] for part in joined)
+    rest = np.maximum(total - masses[0].sum(axis=1), 0) / np.float32(classes - KEPT)
+    return Diffused(owners[0], np.maximum(masses[0] - rest[:, None], 0), rest, classes)
