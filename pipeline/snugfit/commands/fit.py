@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ from snugfit.learning.priors import class_shares
 from snugfit.options import ModelOptions
 from snugfit.options.commands import FitOptions
 from snugfit.options.declaring import part
-from snugfit.planning.planner import plan_fit, plan_resumed, reduction_mode, sampling_slots
+from snugfit.planning.input_stages import Sample
+from snugfit.planning.planner import Limits, plan_fit, plan_resumed, reduction_mode, sampling_slots
 from snugfit.planning.plans import Plan, Workload
 from snugfit.preparation.reduction import Reduction, learn_reduction
 from snugfit.preparation.sampling import draw_sample, sample_rows, sparse_values_per_row
@@ -44,7 +46,6 @@ from snugfit_storage.run import schema
 from snugfit_storage.run.held import Held
 from snugfit_storage.run.publishing import work_folder
 from snugfit_storage.store import RemoteStore, Store, open_store
-from snugfit_storage.store.records import Record
 from snugfit_storage.store.rowarray import write_group
 
 
@@ -70,8 +71,17 @@ class _Given(NamedTuple):
 
 
 def plan(options: FitOptions, caller: Caller) -> Plan:
+    """After a look at the sample, as `fit` plans, unless the input must be copied for that."""
+    run = open_store(options.out or "run.zarr")
     with start_job(options, caller, modules_for(options.method, options.classifier)) as job:
-        return _first_look(options, job, open_store(options.out or "run.zarr"))[2]
+        found, given, forecast = _first_look(options, job, run)
+        if forecast.execution.copy_input or not isinstance(found, Source):
+            return forecast
+        work, sampling = _workload(options, found, job, given), forecast.stages[Sample.name]
+        scratch = job.temporary_store(sampling.disk, sampling.memory)
+        engine = replace(Engine.in_memory(), scratch=scratch)
+        work = _as_sampled(work, _learn_reduction(engine, found, work, options))
+        return plan_fit(work, options, job.resources, _limits(options, job, run))
 
 
 def fit(options: FitOptions, caller: Caller) -> Store:
@@ -122,12 +132,15 @@ def _first_look(
 ) -> tuple[Input, _Given | None, Plan]:
     """All that can be refused before anything is written, and the plan that `plan` shows."""
     found = open_data(options.data, options, job.caller)
-    folder = work_folder(run) if run else job.temporary_root() / "snugfit"
-    scratch = open_store(options.scratch) / "snugfit" if options.scratch else None
     given = None if options.keep_labels else _read_labels(options, found)
     job.measure_again()
     work = _workload(options, found, job, given)
-    return found, given, plan_fit(work, options, job.resources, job.limits(folder, scratch))
+    return found, given, plan_fit(work, options, job.resources, _limits(options, job, run))
+
+
+def _limits(options: FitOptions, job: Job, run: Store | None) -> Limits:
+    folder = work_folder(run) if run else job.temporary_root() / "snugfit"
+    return job.limits(folder, open_store(options.scratch) / "snugfit" if options.scratch else None)
 
 
 def _read_labels(options: FitOptions, found: Input, kept: Held | None = None) -> _Given | None:
@@ -169,6 +182,28 @@ def _workload(options: FitOptions, found: Input, job: Job, given: _Given | None)
     return replace(work, labels=count, classes=classes)
 
 
+def _learn_reduction(
+    engine: Engine, source: Source, work: Workload, options: FitOptions
+) -> Reduction:
+    shape, sparse_values = source.shape, work.sparse_values
+    mode, _ = reduction_mode(options, *shape)
+    count = shape[0] if mode == "span" else sample_rows(shape, sparse_values)
+    sample = draw_sample(engine, source, count, sparse_values, options.seed)
+    release_freed_memory()  # what reading took must not add to what learning takes
+    known, is_sparse = source.column_kinds(), sparse_values is not None
+    return learn_reduction(sample, options, known, is_sparse=is_sparse, reduce=mode)
+
+
+def _as_sampled(work: Workload, reduction: Reduction) -> Workload:
+    return replace(
+        work,
+        dimensions=reduction.dimensions,
+        most_dimensions=work.dimensions,
+        wide_bytes=reduction.wide.row_bytes,
+        has_table_columns=reduction.has_table_columns,
+    )
+
+
 def _resumed_plan(
     space: Workspace, notes: dict[str, Any] | None, work: Workload, options: ModelOptions
 ) -> Plan | None:
@@ -196,16 +231,10 @@ class _OpenedFit:
         job, options, work, engine = self.space.job, self.options, self.work, attempt.engine
         slots = sampling_slots(work, options, job.resources, job.limits(*self.space.folders))
         with engine.stage("sample", slots) as stage:
-            learnt = stage.once("reduction", lambda: self._learn_reduction(stage.within("work")))
+            learn = partial(_learn_reduction, stage.within("work"), self.source, work, options)
+            learnt = stage.once("reduction", lambda: learn().to_record())
             stage.discard(stage.scratch / "work")
-        reduction = Reduction.from_record(learnt)
-        work = replace(
-            work,
-            dimensions=reduction.dimensions,
-            most_dimensions=work.dimensions,
-            wide_bytes=reduction.wide.row_bytes,
-            has_table_columns=reduction.has_table_columns,
-        )
+        work = _as_sampled(work, reduction := Reduction.from_record(learnt))
         plan = self.resumed_plan
         if not (plan and engine.resumed):
             plan = plan_fit(work, options, job.resources, job.limits(*self.space.folders))
@@ -223,12 +252,3 @@ class _OpenedFit:
             "options": vars(part(ModelOptions, options)),
             "plan": plan.to_dict(),
         }
-
-    def _learn_reduction(self, engine: Engine) -> Record:
-        options, shape, sparse_values = self.options, self.source.shape, self.work.sparse_values
-        mode, _ = reduction_mode(options, *shape)
-        count = shape[0] if mode == "span" else sample_rows(shape, sparse_values)
-        sample = draw_sample(engine, self.source, count, sparse_values, options.seed)
-        release_freed_memory()  # what reading took must not add to what learning takes
-        known, is_sparse = self.source.column_kinds(), sparse_values is not None
-        return learn_reduction(sample, options, known, is_sparse=is_sparse, reduce=mode).to_record()

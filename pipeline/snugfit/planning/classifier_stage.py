@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from snugfit.embedding.pool import LINK_COLUMNS, pool_bytes
-from snugfit.learning.experts import diffusion, kernel, svm, trees
+from snugfit.learning.experts import diffusion, kernel, logistic, svm, trees
 from snugfit.learning.labelled import FOLDS, USUAL_ANCHORS, Capacity
 from snugfit.learning.predictions import prediction_bytes
 from snugfit.learning.training import PRIOR_VALUES, Training
@@ -192,14 +192,23 @@ class Classify(Stage):
         for_a_row = (
             self.read_bytes / 4 + 5 * classes
         ) / VALUES + 2 * classes * self.leading / FLOPS
-        training = 150 * rows * classes * (2 * min(rows, columns) / FLOPS + 1 / VALUES)
+        fits = 1 + max(1, min(FOLDS, 160 // classes))
+        penalties = len(logistic.PENALTIES) if rows * columns * classes <= logistic.CHEAP else 1
+        steps = (
+            logistic.STEPS
+            * fits
+            * penalties
+            * (classes * work.dimensions <= self.capacity.values // 4)
+        )
+        training = steps * rows * classes * (2 * min(rows, columns) / FLOPS + 1 / VALUES)
         if self.blends:
-            anchors, fits = min(rows, self.capacity.anchors), 1 + max(1, min(5, 160 // classes))
+            anchors = kernel.anchor_count(rows, self.capacity.anchors)
+            anchors *= classes <= self.capacity.anchors // 2
             for_a_row += kernel_seconds(self, anchors, classes) / 2
-            for_a_row += classes * (2 * (columns + 2 * work.dimensions) / FLOPS + 8 / VALUES)
+            for_a_row += classes * (2 * (columns + 2 * work.dimensions) / FLOPS + 6 / VALUES)
             walked = classes if classes <= diffusion.MOST_CLASSES else 0
             training += fits * walked * self.model.pool_rows * 400 / SPARSE_PRODUCTS
-            training += 8 * anchors**2 * min(rows, kernel.ROWS_PER_ANCHOR * anchors) / FLOPS
+            training += 12 * anchors**2 * min(rows, kernel.ROWS_PER_ANCHOR * anchors) / FLOPS
         if self.model.trees:
             for_a_row, training = for_a_row + 2000 / VALUES, training + 1
         return Seconds(training, 0.1, work.rows * for_a_row)

@@ -17,7 +17,7 @@ from snugfit.solvers.chebyshev import ONE_CYCLE
 MEMBERSHIP_BYTES = 48  # for each node: which rows it stands for
 EDGE_BYTES = 60  # an edge as found, and twice in the symmetric matrix
 FIRST_TALLS, LATER_TALLS = 2, 6  # matrices that a cycle of the eigensolver holds at once
-USUAL_STEPS = 70  # of SoCK
+USUAL_STEPS = 25  # of SoCK
 
 
 class GraphStage(Stage):
@@ -122,7 +122,7 @@ class Eigenpairs(GraphStage):
 
     def seconds(self) -> Seconds:
         products = self.subspace * (4 * self.model.likely_passes / 3) * 1.5 * self.model.neighbors
-        coarse = 1e-6 * self.patches * self.subspace
+        coarse = 5e-7 * self.patches * self.subspace
         return Seconds(self.model.graph_rows * products / SPARSE_PRODUCTS, coarse)
 
 
@@ -204,7 +204,7 @@ class Kernel(Stage):
             steps = min(model.iterations, USUAL_STEPS) if model.tolerance else model.iterations
         solving = sum(kernel_seconds(self, model.landmarks, rank) for rank in (0, 3 * model.rank))
         solving += steps * (20 * model.rank**2 / FLOPS + 4 * model.rank / VALUES)
-        return Seconds(model.kernel_rows * solving, 20 * model.landmarks**3 / FLOPS + 0.02 * steps)
+        return Seconds(model.kernel_rows * solving, 7 * model.landmarks**3 / FLOPS + 0.02 * steps)
 
 
 class VirtualSamples(Stage):

@@ -56,8 +56,11 @@ class Sample(Stage):
         return Disk(scratch=sample + 8 * self.used_columns * (work.dimensions + 6))
 
     def seconds(self) -> Seconds:
-        for_a_row = 12 * _projecting(self.blind) + 10 * self.work.values_per_row / VALUES
-        return Seconds(serial=self.sampled * for_a_row)
+        work, columns = self.blind, self.used_columns
+        products = 5 if columns <= projection.NARROW else 12
+        for_a_row = products * _projecting(work) + 5 * work.values_per_row / VALUES
+        orthogonalising = 30 * columns * work.dimensions**2 / FLOPS * (work.dimensions < columns)
+        return Seconds(serial=self.sampled * for_a_row + orthogonalising + 0.02)
 
 
 class Reduce(Stage):
@@ -86,7 +89,8 @@ class Reduce(Stage):
 
     def seconds(self) -> Seconds:
         work = self.work
-        moving = (0.7 * work.values_per_row + work.dimensions) / VALUES
+        read = (30 if work.sparse_values else 0.7) * work.values_per_row
+        moving = (read + 2 * (work.dimensions + self.model.wide_bytes)) / VALUES
         return Seconds(work.rows * (moving + 2 * _projecting(work)))
 
 
@@ -109,5 +113,5 @@ def _projecting(work: Workload) -> float:
     """Seconds for a row."""
     if work.dimensions >= work.columns:
         return 0
-    rate = 8 * SPARSE_PRODUCTS if work.sparse_values else FLOPS
+    rate = 6 * SPARSE_PRODUCTS if work.sparse_values else FLOPS
     return 2 * work.values_per_row * work.dimensions / rate

@@ -10,7 +10,7 @@ from snugfit.sections import Section, as_html, as_text
 from snugfit.solvers.chebyshev import ONE_CYCLE
 from snugfit.units import duration_text, size_text
 
-CONVERGED_PASSES = 65
+CONVERGED_PASSES = 50
 
 
 @dataclass(frozen=True)

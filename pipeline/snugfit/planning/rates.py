@@ -8,7 +8,7 @@ import numpy as np
 # Fitted to the stage times that `benchmarks/speed.py` prints.
 FLOPS = 1.0e11
 VALUES = 4.5e8  # through a few NumPy operations and the store
-SPARSE_PRODUCTS = 1.3e9  # with their halo exchange
+SPARSE_PRODUCTS = 1.6e9  # with the reading of the matrix
 
 
 @functools.cache

@@ -82,7 +82,8 @@ def train(problem: Problem) -> Trained:
     spread = functools.partial(_spread, problem, Walk(problem.pool, restart), restart)
     if classes > SLAB:
         return cross_validated(problem, functools.partial(_leading_classes, spread, classes))
-    folds, solved = [fold for fold, _ in problem.scored_folds()] + [NO_FOLD], {}
+    folds = [*(fold for fold, _ in problem.scored_folds()), NO_FOLD]
+    solved: dict[int, np.ndarray] = {}
     for first, last in spans(len(folds), 2 * SLAB // classes):  # narrow products are slow
         solved |= dict(zip(folds[first:last], spread(folds[first:last], (0, classes)), strict=True))
 
