@@ -72,7 +72,11 @@ def stage_work(attributes: dict[str, Any], stored: StoredInput) -> dict[str, dic
     solver = attributes["solver"]
     n, d, p, classes = (data[name] for name in ("rows", "columns", "dimensions", "classes"))
     nodes, k, m = solver.get("nodes", 0), model["neighbors"], model["components"]
-    landmarks, rank, width = model["landmarks"], model["rank"], subspace_columns(m)
+    landmarks, rank, width = (
+        model["landmarks"],
+        model["rank"],
+        subspace_columns(m, model["iterations"]),
+    )
     sampled = sample_rows((n, d), stored.sparse_values)
 
     def projecting(rows: float) -> dict[str, float]:

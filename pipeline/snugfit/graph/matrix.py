@@ -104,7 +104,7 @@ def block_layout(store: Store, block: int) -> BlockLayout:
 
 
 def load_panel(store: Store, block: int, panel: int) -> Record:
-    """A CSC matrix, with the "nodes" that its columns stand for, and where the block's "own" begin.
+    """A CSC matrix, the "nodes" that its columns stand for, and where the block's "own" begin.
 
     SciPy multiplies by it over twice as fast as by CSR, where each sum waits for the one before.
     """

@@ -12,7 +12,6 @@ from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.search import Nearest, Witness
 
 BATCH_OFFERS = 2**15
-OFFER_BYTES = 100
 
 
 @contextmanager

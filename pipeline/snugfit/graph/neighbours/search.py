@@ -58,12 +58,11 @@ class Nearest:
         self._heaps.finalize()
 
 
-Scan = Callable[[np.ndarray, np.ndarray, Nearest, "Witness | None"], None]
-# Sees each tile of distances but those to a query's first cell: the queries, and the first node.
+# Sees the distances to each cell but a query's own, with their queries and the cell's first node.
 Witness = Callable[[np.ndarray, np.ndarray, int], None]
-Witnessing = Callable[
-    [Span, np.ndarray], AbstractContextManager[Witness | None]
-]  # a batch of questions
+# Gives the witness for a batch of questions, from these senders.
+Witnessing = Callable[[Span, np.ndarray], AbstractContextManager[Witness | None]]
+Scan = Callable[[np.ndarray, np.ndarray, Nearest, Witness | None], None]  # points and their cells
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,11 @@ class Search:
         index = self.index
         near, (first, last) = index.near_cells[region], index.region_starts[region : region + 2]
         candidates = np.concatenate([np.arange(first, last), near[(near < first) | (near >= last)]])
-        distances = DistancesTo(index.centroids[candidates])
+        distances, inside = DistancesTo(index.centroids[candidates]), max(1, last - first)
         nearest = Nearest(len(points), self.probes)
         for tile in tiles(len(points), len(candidates) + points.shape[1]):
             found = distances(points[tile])
-            own = (
-                found[:, : max(1, last - first)].argmin(1) if homes is None else homes[tile] - first
-            )
+            own = found[:, :inside].argmin(axis=1) if homes is None else homes[tile] - first
             found[np.arange(len(found)), own] = -np.inf
             nearest.offer(np.arange(tile.start, tile.stop), found, candidates)
         nearest.sort()
