@@ -126,8 +126,10 @@ class Classify(Stage):
             used, width = min(rows, kernel.ROWS_PER_ANCHOR * capacity.level), self._kernel_columns
             # A fold may be solved exactly where all rows are not.
             system = max(5 * min(rows, capacity.anchors) ** 2, 20 * anchors**2 * (anchors < rows))
+            walked = min(classes, diffusion.SLAB + diffusion.KEPT)
+            walked *= diffusion.folds_together(capacity)
             needs += [
-                pool_bytes(pool) + pool * 44 * min((FOLDS + 1) * classes, 2 * diffusion.SLAB),
+                pool_bytes(pool) + pool * 44 * walked,
                 system + 20 * anchors * classes + used * (self.read_bytes + 12 * width),
                 24 * dimensions * (dimensions + classes),
             ]

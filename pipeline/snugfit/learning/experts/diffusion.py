@@ -10,7 +10,7 @@ from scipy import sparse
 from snugfit.embedding.pool import Pool
 from snugfit.execution.engine import Span, spans
 from snugfit.learning.experts.protocol import NO_FOLD, Trained, cross_validated
-from snugfit.learning.labelled import Problem
+from snugfit.learning.labelled import FOLDS, USUAL_ANCHORS, Capacity, Problem
 from snugfit.learning.rows import Batch
 
 RESTART, MOST_RESTART = 0.01, 0.2
@@ -75,6 +75,12 @@ class Diffused:
         return np.float32(self.power) * np.log(masses, out=masses)
 
 
+def folds_together(capacity: Capacity) -> int:
+    """Narrow products are slow, so with few classes several folds are walked at once."""
+    columns = 2 * SLAB * capacity.level // USUAL_ANCHORS
+    return max(1, min(FOLDS + 1, columns // capacity.classes))
+
+
 def train(problem: Problem) -> Trained:
     classes = problem.classes
     # A walk need go no farther than to the next few labels.
@@ -84,7 +90,7 @@ def train(problem: Problem) -> Trained:
         return cross_validated(problem, functools.partial(_leading_classes, spread, classes))
     folds = [*(fold for fold, _ in problem.scored_folds()), NO_FOLD]
     solved: dict[int, np.ndarray] = {}
-    for first, last in spans(len(folds), 2 * SLAB // classes):  # narrow products are slow
+    for first, last in spans(len(folds), folds_together(problem.capacity)):
         solved |= dict(zip(folds[first:last], spread(folds[first:last], (0, classes)), strict=True))
 
     def fit(fold: int) -> Diffused:
