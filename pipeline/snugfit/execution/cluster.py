@@ -1,5 +1,7 @@
 """Starting or joining a Dask cluster."""
 
+import gc
+import importlib
 import logging
 import os
 import sys
@@ -53,7 +55,9 @@ def import_local_cluster() -> Any:
 
 
 @contextmanager
-def local_cluster(workers: int, threads: int, memory_limit: int) -> Iterator[Any]:
+def local_cluster(
+    workers: int, threads: int, memory_limit: int, modules: Sequence[str] = ()
+) -> Iterator[Any]:
     """Loopback is open to every user of the host, so it takes a certificate to connect."""
     import dask
 
@@ -87,7 +91,18 @@ def local_cluster(workers: int, threads: int, memory_limit: int) -> Iterator[Any
             silence_logs=50,
         )
         stack.enter_context(cluster)
-        yield stack.enter_context(distributed.Client(cluster, set_as_default=False))
+        client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
+        client.run(_import_for_good, modules)
+        yield client
+
+
+def _import_for_good(modules: Sequence[str]) -> None:
+    """Collections while importing, and when the worker stops, would walk them all for nothing."""
+    gc.disable()
+    for module in modules:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 @contextmanager

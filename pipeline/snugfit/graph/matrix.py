@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from snugfit.execution.engine import Span, consecutive_groups
+from snugfit.numerics.grouping import sorted_runs
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import Record, load_record, save_record
 
@@ -55,13 +56,12 @@ class BlockWriter:
         last_node = self.block_nodes[-1]
         # Each of the block's own nodes gets a column, since a shift needs their values.
         own = np.arange(size if senders[0] <= self.block < senders[1] else 0, dtype=np.int32)
-        needed, places = np.unique(np.concatenate([columns, first + own]), return_inverse=True)
+        order, needed, pointers = sorted_runs(np.concatenate([columns, first + own]))
         entries = np.concatenate([weights / self.degrees[rows], self.lonely[own]], dtype=np.float32)
-        places = places.astype(np.int32)
-        matrix = sparse.csc_array(
-            (entries, (np.concatenate([rows, own]), places)), (size, len(needed))
-        )
-        del entries, places
+        entries, rows = entries.take(order), np.concatenate([rows, own]).take(order)
+        matrix = sparse.csc_array((entries, rows, pointers), (size, len(needed)))
+        matrix.sum_duplicates()
+        del order, entries, rows
 
         starts = np.searchsorted(needed, self.block_nodes[senders[0] : senders[1] + 1])
         self.needs[slice(*senders)] = np.diff(starts)
@@ -111,7 +111,9 @@ def load_panel(store: Store, block: int, panel: int) -> Record:
     return load_record(store, f"{block}.{panel}")
 
 
-def block_product(factor: Factor, parts: Iterable[tuple[Record, np.ndarray]]) -> np.ndarray:
+def block_product(
+    factor: Factor, parts: Iterable[tuple[Record, np.ndarray]], out: np.ndarray | None = None
+) -> np.ndarray:
     """One block of the factor times a tall matrix, from each panel and the rows of its nodes.
 
     Those rows are overwritten.
@@ -128,7 +130,7 @@ def block_product(factor: Factor, parts: Iterable[tuple[Record, np.ndarray]]) ->
         total = product if total is None else np.add(total, product, out=total)
         del panel, halo, entries, product
     assert total is not None
-    return np.multiply(total, np.float32(scale), out=total)
+    return np.multiply(total, np.float32(scale), out=total if out is None else out)
 
 
 def matrix_bytes(nodes: int, neighbors: int) -> int:

@@ -168,7 +168,7 @@ def _apply_to_slab(
     def step(factor: Factor, block: int) -> None:
         panels = (load(block, panel) for panel in range(counts[block]))
         parts = ((panel, values.take(panel["nodes"], axis=0)) for panel in panels)
-        following[blocks[block]] = block_product(factor, parts)
+        block_product(factor, parts, following[blocks[block]])
 
     def write(block: int) -> None:
         result.write(block, values[blocks[block]], slab[0])

@@ -122,7 +122,7 @@ class Job:
         temporary.clear_usual_place()
         if self._cluster is None and resources.workers:
             started = cluster.local_cluster(
-                resources.workers, resources.threads, resources.worker_limit
+                resources.workers, resources.threads, resources.worker_limit, self._modules
             )
             client = self._stack.enter_context(started)
             self._cluster = self._runner_on(client)

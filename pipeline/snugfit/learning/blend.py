@@ -18,6 +18,7 @@ from snugfit.learning.calibration import softmax
 FLOOR = 0.02  # spread over the classes, so that no expert can veto one
 NEGLIGIBLE = 0.04  # of the total weight: such an expert is not worth its time on every row
 PRESUMED_ROWS = 32
+SHARPNESS = np.float32(4)
 Trend = tuple[float, float]  # a value with one label a class, and its change towards very many
 
 
@@ -95,9 +96,10 @@ def showing(
     held_out: np.ndarray, random: np.ndarray, neighbours: np.ndarray, shares: np.ndarray
 ) -> Showing:
     """From an expert's evidence on held-out rows, random ones, and the neighbours of those."""
-    predicted = random.argmax(axis=1)
-    found = np.bincount(predicted, minlength=len(shares)) / len(predicted)
-    differing = np.mean(predicted != neighbours.argmax(axis=1))
+    found = np.bincount(random.argmax(axis=1), minlength=len(shares)) / len(random)
+    # Near ties count in part. Few neighbours differ, so a whole one would turn on rounding.
+    votes = softmax(SHARPNESS * random) - softmax(SHARPNESS * neighbours)
+    differing = np.abs(votes, out=votes).sum() / (2 * len(random))
     cut = (differing + 0.005) / max(1 - found @ found, 1e-3)  # relative to chance
     divergence = shares @ np.log(shares / (found + 0.01 / len(shares)))
     return Showing(held_out, random.mean(axis=0), float(cut), float(max(divergence, 0) ** 0.5))

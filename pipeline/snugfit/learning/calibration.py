@@ -20,7 +20,7 @@ class Calibration(NamedTuple):
 def softmax(logits: np.ndarray) -> np.ndarray:
     # NumPy's max and sum are slow along short rows, and its argmax and products are not.
     odds = logits - logits[np.arange(len(logits)), logits.argmax(axis=1), None]
-    np.exp(np.maximum(odds, -60, out=odds), out=odds)
+    np.exp(np.clip(odds, -60, 0, out=odds), out=odds)
     odds *= (1 / (odds @ np.ones(odds.shape[1], odds.dtype)))[:, None]
     return odds
 

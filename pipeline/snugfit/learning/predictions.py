@@ -95,7 +95,7 @@ def _predict_block(
         for low, high in spans(last - first, chunk):
             rows, here = batch[low:high], slice(first + low, first + high)
             chances = np.empty((high - low, classes), np.float32)
-            for tile in tiles(high - low, classes + rows.width):
+            for tile in tiles(high - low, classes + rows.width // 2):
                 chances[tile], novelty[here][tile] = judge(rows[tile])
             given = slice(*np.searchsorted(labelled, [start + here.start, start + here.stop]))
             places = labelled[given] - start - here.start, codes[given]

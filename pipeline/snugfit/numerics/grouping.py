@@ -18,6 +18,24 @@ def positions_by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return ((int(ordered[a]), order[a:b]) for a, b in pairwise(cuts))
 
 
+def sorted_runs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The stable order of keys that are not negative, the distinct ones, and where each begins.
+
+    The last of those starts is the end. Sorting keys with their positions in the low bits is
+    several times as fast as `argsort`.
+    """
+    bits = len(keys).bit_length()
+    packed = np.left_shift(keys, bits, dtype=np.int64)
+    packed |= np.arange(len(keys))
+    packed.sort()
+    order = packed & (2**bits - 1)
+    packed >>= bits
+    is_first = np.ones(len(keys) + 1, bool)
+    np.not_equal(packed[1:], packed[:-1], out=is_first[1:-1])
+    starts = np.flatnonzero(is_first).astype(np.int32)
+    return order, packed.take(starts[:-1]), starts
+
+
 def ranges_holding(starts: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """For numbers from 0 to below the last of the ascending `starts`, the range that each is in."""
     if starts[-1] > 8 * numbers.size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,6 +15,7 @@ from snugfit.numerics.distances import squared_norms, unit_rows
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit.options import EmbeddingOptions
 from snugfit.preparation import kinds, projection
+from snugfit.preparation.byte_rows import ByteProjection, on_grid
 from snugfit.preparation.sampling import Sample, as_dense, refuse_non_finite
 from snugfit.preparation.scaling import (
     NONE,
@@ -72,9 +73,7 @@ class Reduction:
         """
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             if len(self.lengths):
-                rows = as_dense(rows).astype(
-                    np.float64
-                )  # once, since half precision converts slowly
+                rows = as_dense(rows).astype(np.float64)  # once: halves convert slowly
             scaled = self.scaling(rows)
             wide = self.wide.encode(scaled) if self.wide.width else None
             reduced = scaled @ self.directions if self.directions.size else as_dense(scaled)
@@ -88,6 +87,13 @@ class Reduction:
                 excess = np.maximum(self.lengths[0] / lengths, lengths / self.lengths[1])
                 reduced *= np.clip(excess, 1, 10)[:, None]
             return reduced, wide
+
+    def for_rows_of(self, dtype: np.dtype) -> Callable[[Rows], tuple[np.ndarray, Any]]:
+        """The same map, in its fastest form for dense rows of that type."""
+        if dtype.itemsize > 1 or self.renormalise or self.wide.width:
+            return self
+        project = ByteProjection.of(self.scaling, self.directions)
+        return (lambda rows: (project(as_dense(rows)) - self.offset, None)) if project else self
 
     def to_record(self) -> Record:
         own = {name: value for name, value in vars(self).items() if name not in ("scaling", "wide")}
@@ -152,6 +158,8 @@ def learn_reduction(
     if options.method == "auto" and reduce != "span":
         wide = choose_layout(kind, pieces(), moments.mean)
     directions = directions if is_sparse else directions.astype(np.float64)
+    if kind == kinds.PIXELS and not is_sparse and reduce != "span":
+        directions = on_grid(directions)
     offset, renormalise = moments.mean @ directions, renormalise and reduce != "span"
     return Reduction(scaling, directions, offset, renormalise, unit, kind, side, lengths, wide)
 
@@ -201,12 +209,13 @@ def _reduce_block(
     waiting: list[Any] = []  # wide rows go out a chunk at a time
     reduced = np.empty((span[1] - span[0], reduction.dimensions), np.float32)
     is_sparse, largest = not isinstance(reduction.scaling, DenseScaling), float(reduction.largest)
+    for_rows_of = functools.cache(reduction.for_rows_of)
     for first, batch in source.batches(*span, read_rows):
         stays_sparse = is_sparse and not isinstance(batch, np.ndarray)
         width = batch.size // batch.shape[0] if stays_sparse else batch.shape[1]
         for tile in tiles(batch.shape[0], 2 * (width + reduction.dimensions)):
             rows, start = batch[tile], first + tile.start
-            values, wide = reduction(rows)
+            values, wide = for_rows_of(rows.dtype)(rows)
             # Looking at the few reduced values is cheaper, and NaN and infinity both show there.
             if is_sparse or not np.isfinite(values).all():
                 refuse_non_finite(source, start, rows)

@@ -43,8 +43,7 @@ class DenseScaling:
         values = as_dense(rows)
         if self.cosine:
             values = unit_rows(values.astype(np.float64))
-        scaled = values.astype(np.float64)
-        scaled -= self.centre
+        scaled = np.subtract(values, self.centre, dtype=np.float64)
         if len(self.knee):
             scaled /= self.knee
             np.arcsinh(scaled, out=scaled)

@@ -53,7 +53,7 @@ class WideLayout:
     def decode(self, stored: np.ndarray) -> Rows:
         if self.form != "entries":
             values = stored.astype(np.float32)
-            return unit_rows(values) if self.form == "direction" else values
+            return unit_rows(values, out=values) if self.form == "direction" else values
         columns, bits = np.hsplit(stored, 2)
         used = bits != 0
         starts = np.append(0, np.cumsum(used.sum(axis=1))).astype(np.int32)

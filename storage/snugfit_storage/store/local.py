@@ -54,7 +54,8 @@ class LocalStore(Store):
 
     def write(self, key: str, buffers: Iterable[Buffer]) -> None:
         final = self.path / key
-        final.parent.mkdir(parents=True, exist_ok=True)
+        if not final.parent.is_dir():
+            final.parent.mkdir(parents=True, exist_ok=True)
         partial = partial_of(final)
         try:
             with partial.open("wb") as file:
@@ -76,7 +77,8 @@ class LocalStore(Store):
                     os.close(descriptor)
 
     def read(self, key: str) -> bytes:
-        return (self.path / key).read_bytes()
+        with open(f"{self.location}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.readall()
 
     def read_into(self, key: str, offset: int, *targets: memoryview) -> int:
         with open(f"{self.location}/{key}", "rb") as file:  # noqa: PTH123 - Path is 3x slower

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.distances import DistancesTo, middle_of_few
 from snugfit.numerics.grouping import positions_by_key
 
 SAMPLES_PER_REGION = 32
@@ -78,7 +78,7 @@ def grow_tree(sample: np.ndarray, samples_per_region: float, seed: int) -> Regio
 def k_means(points: np.ndarray, count: int, *, steps: int, seed: int) -> np.ndarray:
     if count >= len(points):
         return points.copy()
-    origin = DistancesTo(points[:: len(points) // 5 + 1]).origin
+    origin = middle_of_few(points)
     if count == 1:
         return origin[None] + np.median(points - origin, axis=0)
     faiss = single_threaded_faiss()

@@ -17,7 +17,7 @@ from snugfit.execution.engine import Engine, Results, Span
 from snugfit.execution.exchange import Exchange, Inbox, Pieces
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.regions import single_threaded_faiss
-from snugfit.numerics.distances import DistancesTo
+from snugfit.numerics.distances import DistancesTo, padded
 from snugfit.numerics.grouping import positions_by_key
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.store.records import Record
@@ -112,16 +112,18 @@ class Search:
         """What offers each query the nodes of those of its cells that lie in this block."""
         first_cell, last_cell = self.index.block_cells[block : block + 2].tolist()
         starts = self.index.cell_starts
+        ids = np.arange(starts[first_cell], starts[last_cell])
+        stretch = self.index.stretch(ids)
 
         @functools.cache
         def targets(cell: int) -> tuple[np.ndarray, DistancesTo]:
-            ids = np.arange(starts[cell], starts[cell + 1])
-            own = nodes[slice(*starts[cell : cell + 2] - starts[first_cell])]
-            return ids, DistancesTo(own, self.index.stretch(ids))
+            own = slice(*starts[cell : cell + 2] - starts[first_cell])
+            return ids[own], DistancesTo(nodes[own], stretch[own])
 
         def scan(
             points: np.ndarray, cells: np.ndarray, nearest: Nearest, witness: Witness | None
         ) -> None:
+            points = padded(points, points.dtype)
             queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
             # Nearest cells go first: a heap that is already tight turns most offers down at once.
             is_later = ranks > 0 if witness else np.diff(queries, prepend=-1) == 0
@@ -130,7 +132,7 @@ class Search:
                 ids, distances = targets(key % last_cell)
                 for tile in tiles(len(places), len(ids) + points.shape[1]):
                     asking = queries[places[tile]]
-                    found = distances(points.take(asking, axis=0))
+                    found = distances.of_padded(points.take(asking, axis=0))
                     if key < last_cell:
                         nearest.offer_first(asking, found, ids)
                         continue
@@ -185,7 +187,7 @@ class Search:
             asked = inbox.read(senders)
             nearest = Nearest(len(asked), self.count, asked["bound"])
             with witnessing(senders, asked) if witnessing else nullcontext() as witness:
-                scan(np.ascontiguousarray(asked["point"]), asked["cells"], nearest, witness)
+                scan(asked["point"], asked["cells"], nearest, witness)
             found = {"distances": nearest.distances, "ids": nearest.ids}
             for sender, piece in inbox.by_sender(
                 senders, self.answers.pack(query=asked["query"], **found)

@@ -12,7 +12,7 @@ import numpy as np
 from snugfit.learning.experts.protocol import Trained, class_sums, cross_validated
 from snugfit.learning.labelled import Problem
 from snugfit.learning.rows import Batch
-from snugfit.numerics.distances import DistancesTo, gaussian
+from snugfit.numerics.distances import DistancesTo, gaussian, padded
 from snugfit.numerics.hashing import hash_uniform
 from snugfit.numerics.tiling import tiles
 
@@ -46,11 +46,12 @@ class KernelMachine:
         return DistancesTo(self.anchors)
 
     def logits(self, rows: Batch) -> np.ndarray:
-        points, distances = rows.view(self.view) * self.scales, self._distances
+        distances = self._distances
+        points = padded(rows.view(self.view) * self.scales, distances.matrix.dtype)
         logits = np.empty((len(points), len(self.offsets)), np.float32)
         for tile in tiles(len(points), len(distances)):
-            logits[tile] = self.kernel(distances(points[tile])) @ self.weights + self.offsets
-        return logits
+            np.matmul(self.kernel(distances.of_padded(points[tile])), self.weights, logits[tile])
+        return np.add(logits, self.offsets, out=logits)
 
 
 def anchor_count(rows: int, most: int) -> int:
