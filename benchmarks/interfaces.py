@@ -2,7 +2,9 @@
 
 import argparse
 import itertools
+import shutil
 import statistics
+import sys
 import timeit
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,11 +19,12 @@ from markdown_table import print_table, progress
 from passes import print_passes, print_traces, traced
 from peak import Measured, measure_python
 from public_sets import draw_labels, draw_repeats
+from snugfit_storage.store import open_store
 from staged_input import StagedInput, read_features, stage_input
 
 SMALL_ROWS = 2000
 THREADS, WORKERS = "--threads 2", "--workers 2 --threads 1"
-PARTS = ["commands", "calls", "passes"]
+PARTS = ["commands", "calls", "passes", "s3"]
 
 
 def commands(
@@ -50,23 +53,54 @@ def time_commands(staged: StagedInput, draws: Sequence[np.ndarray], memory: str)
     for labels, other_labels in itertools.pairwise(draws):
         for name, one in commands(staged, labels, other_labels, memory):
             progress(f"{name}: {one.failure or f'{one.seconds:.2f} s'}")
-            measured[name].append(one)
+            measured[f"`snugfit {name}`"].append(one)
+    title = f"Whole processes at `--memory {memory}`. `predict` is given all the fitted rows."
+    print_times(title, measured)
+
+
+def print_times(title: str, measured: dict[str, list[Measured]]) -> None:
     seconds = {
         name: statistics.mean(one.seconds for one in all_draws)
         for name, all_draws in measured.items()
         if not any(one.failure for one in all_draws)
     }
-    rows, fit = [], seconds.get(f"fit {THREADS}")
+    rows, fit = [], seconds.get(next(iter(measured)))
     for name, all_draws in measured.items():
         failure = next((one.failure for one in all_draws if one.failure), None)
         ratio = f"{seconds[name] / fit:.3f}" if fit and not failure else ""
         peak = f"{max(one.peak for one in all_draws) / 1e6:.0f} MB"
-        rows.append([f"`snugfit {name}`", failure or f"{seconds[name]:.2f} s", ratio, peak])
-    print_table(
-        f"Whole processes at `--memory {memory}`. `predict` is given all the fitted rows.",
-        ["Command", "Time", "Against the first", "Peak"],
-        rows,
-    )
+        rows.append([name, failure or f"{seconds[name]:.2f} s", ratio, peak])
+    print_table(title, ["Command", "Time", "Against the first", "Peak"], rows)
+
+
+def time_on_s3(staged: StagedInput, draws: Sequence[np.ndarray], memory: str) -> None:
+    """Against a SeaweedFS server on loopback, which shares the cores."""
+    import pytest
+
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from servers import seaweedfs
+
+    (folder := staged.folder / "weed").mkdir()
+    measured, budget = defaultdict(list), ["--memory", memory, "--quiet"]
+    with pytest.MonkeyPatch.context() as patch, seaweedfs(folder, patch):
+        uploaded = open_store(f"s3://snugfit/{staged.features.name}")
+        for path in filter(Path.is_file, [staged.features, *staged.features.rglob("*")]):
+            key = path.relative_to(staged.features.parent).as_posix()
+            open_store("s3://snugfit").write(key, [path.read_bytes()])
+        near, far = staged.folder / "run.zarr", "s3://snugfit/run.zarr"
+        places = {
+            "all on disk": [staged.features, near],
+            "input on S3": [uploaded.location, near],
+            "input and run on S3": [uploaded.location, far, "--scratch", staged.folder / "scratch"],
+            "all on S3": [uploaded.location, far],
+        }
+        for labels, (name, (data, run, *more)) in itertools.product(draws, places.items()):
+            labelled = ["--labels", staged.save_labels(labels)]
+            line = ["-m", "snugfit", "fit", data, *labelled, "--out", run, *more, *budget]
+            measured[name].append(one := measure_python(line))
+            progress(f"{name}: {one.failure or f'{one.seconds:.2f} s'}")
+            open_store(run).remove()
+    print_times(f"`fit` at `--memory {memory}`, with SeaweedFS on the same cores.", measured)
 
 
 def calls(
@@ -141,6 +175,10 @@ def main() -> None:
             time_calls(staged, draws, arguments)
         if "passes" in arguments.only:
             trace_fits(staged, draws[:-1], arguments.memory)
+        if "s3" in arguments.only and shutil.which("weed"):
+            time_on_s3(staged, draws[:-1], arguments.memory)
+        elif "s3" in arguments.only:
+            print("S3 was not timed: SeaweedFS's `weed` is not on PATH.")
 
 
 if __name__ == "__main__":

@@ -307,6 +307,13 @@ def test_plan_prints_json_and_writes_nothing(large, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_plan_looks_at_the_sample_and_so_foresees_the_fit():
+    values = many_digits(3000)[0]
+    planned, fitted = snugfit.plan(values).to_dict(), fit(values).attributes["plan"]
+    assert planned["data"]["dimensions"] == fitted["data"]["dimensions"] < 128
+    assert planned["model"] == fitted["model"]
+
+
 def test_help_imports_no_numerical_library():
     script = "import sys, snugfit.cli; print({'numpy', 'scipy', 'dask', 'zarr'} & set(sys.modules))"
     assert (

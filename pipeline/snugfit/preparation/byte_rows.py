@@ -8,7 +8,7 @@ import numpy as np
 
 from snugfit.preparation.scaling import DenseScaling, Scaling
 
-MOST_TURN = 0.01  # radians by which rounding may turn a direction: less than its sampling error
+MOST_TURN = 0.02  # radians by which rounding may turn a direction: less than its sampling error
 
 
 def on_grid(directions: np.ndarray) -> np.ndarray:
