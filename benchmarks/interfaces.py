@@ -87,7 +87,7 @@ def time_on_s3(staged: StagedInput, draws: Sequence[np.ndarray], memory: str) ->
         for path in filter(Path.is_file, [staged.features, *staged.features.rglob("*")]):
             key = path.relative_to(staged.features.parent).as_posix()
             open_store("s3://snugfit").write(key, [path.read_bytes()])
-        near, far = staged.folder / "run.zarr", "s3://snugfit/run.zarr"
+        near, far = staged.folder / "near.zarr", "s3://snugfit/run.zarr"
         places = {
             "all on disk": [staged.features, near],
             "input on S3": [uploaded.location, near],

@@ -18,7 +18,7 @@ from snugfit.learning.calibration import softmax
 FLOOR = 0.02  # spread over the classes, so that no expert can veto one
 NEGLIGIBLE = 0.04  # of the total weight: such an expert is not worth its time on every row
 PRESUMED_ROWS = 32
-SHARPNESS = np.float32(4)
+SHARPNESS = np.float32(32)
 Trend = tuple[float, float]  # a value with one label a class, and its change towards very many
 
 
