@@ -108,10 +108,10 @@ class RemoteStore(Store):
 
     def hand_over(self, target: Store) -> None:
         service, destination = self._at(), self._kind(target.location).path
-        sources = [path for path in service.objects() if not path.endswith("/")]
-        targets = [destination + path.removeprefix(service.path) for path in sources]
+        sizes = {path: stat.size for path, stat in service.objects().items() if path[-1] != "/"}
+        targets = [destination + path.removeprefix(service.path) for path in sizes]
         with ThreadPoolExecutor(COPIES_AT_ONCE) as pool:
-            list(pool.map(service.copy, sources, targets))
+            list(pool.map(service.copy_of_size, sizes.values(), sizes, targets))
 
 
 def _after(targets: Iterable[memoryview], count: int) -> Iterator[memoryview]:

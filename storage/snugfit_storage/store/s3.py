@@ -13,6 +13,7 @@ from snugfit_storage.store.outages import PASSING_CODES, status_and_code
 from snugfit_storage.store.services import PART_BYTES, Service
 
 UPLOAD_BYTES = 5 * PART_BYTES  # what a write of any length holds: two parts, and copies in transit
+LARGEST_COPY = 5 * 10**9  # in one request
 KEYS_IN_ONE_DELETE, KEYS_IN_ONE_LOOK = 1000, 8
 PAST_THE_END, CONDITION_FAILED, NOT_IMPLEMENTED = 416, 412, 501
 
@@ -80,6 +81,17 @@ class S3(Service):
             raise UnavailableError(
                 f"The store lost the upload of {self.url}. Run the same command again."
             ) from None
+
+    def copy_of_size(self, size: int, source: str, target: str) -> None:
+        """s3fs would first ask for the size."""
+        if size > LARGEST_COPY:
+            self.copy(source, target)
+            return
+        original, place = (
+            dict(zip(("Bucket", "Key"), self.filesystem.split_path(path), strict=False))
+            for path in (source, target)
+        )
+        self.ask(self.filesystem.call_s3, "copy_object", CopySource=original, **place)
 
     def delete(self, paths: Sequence[str]) -> None:
         keys = [{"Key": self.filesystem.split_path(path)[1]} for path in paths]

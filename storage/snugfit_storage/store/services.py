@@ -83,6 +83,9 @@ class Service:
     def copy(self, source: str, target: str) -> None:
         self.ask(self.filesystem.cp_file, source, target)
 
+    def copy_of_size(self, size: int, source: str, target: str) -> None:
+        self.copy(source, target)
+
     def delete(self, paths: Sequence[str]) -> None:
         for path in paths:
             with suppress(FileNotFoundError):
