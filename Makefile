@@ -1,5 +1,5 @@
-# Each target sets up .venv by itself. Only Python 3.11 or later and make are needed.
-PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+# Each target sets up .venv by itself. Only make and the Python in .python-version are needed.
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),py -,python)3.14
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: demo test lint

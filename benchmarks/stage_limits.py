@@ -59,7 +59,7 @@ class StoredInput:
     sparse_values: float | None  # per row
 
     @classmethod
-    def of(cls, first_rows: np.ndarray | sparse.csr_array) -> "StoredInput":
+    def of(cls, first_rows: np.ndarray | sparse.csr_array) -> StoredInput:
         if isinstance(first_rows, np.ndarray):
             return cls(first_rows[0].nbytes, None)
         values = first_rows.nnz / first_rows.shape[0]

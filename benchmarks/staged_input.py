@@ -23,7 +23,7 @@ class StagedInput:
     folder: Path
 
     @classmethod
-    def of(cls, features: Matrix | zarr.Array, truth: np.ndarray, folder: Path) -> "StagedInput":
+    def of(cls, features: Matrix | zarr.Array, truth: np.ndarray, folder: Path) -> StagedInput:
         """Copy as many leading rows as `truth` has."""
         rows, columns = len(truth), features.shape[1]
         if isinstance(features, sparse.sparray):

@@ -1,7 +1,5 @@
 """The labels that a run keeps apart from training, and the fair sample that they amount to."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -187,7 +185,7 @@ class Audit(NamedTuple):
             order = orders.pop(np.argmax([np.isin(order, answers).sum() for order in orders]))
             if not len(places := np.flatnonzero(np.isin(order, answers))):
                 break
-            parts.append(through(order, places[-1]))
+            parts.append(through(order, int(places[-1])))
         return np.concatenate(parts)
 
 

@@ -1,7 +1,5 @@
 """The main job: source → reduced rows → eigenpairs → virtual samples → predictions → run."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 

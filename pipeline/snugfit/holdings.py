@@ -1,7 +1,5 @@
 """All that people have given a run: labels, audit labels and skipped rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Cross-validation and scoring where most rows have no label."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any

@@ -54,7 +54,7 @@ def as_text(sections: Sequence[Section]) -> str:
     for section in sections:
         rows = [list(section.header), *section.cells()] if section.header else section.cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
         parts.append("\n  ".join([section.title, *lines]))
     return "\n\n".join(parts) + "\n"
 

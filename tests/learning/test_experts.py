@@ -60,7 +60,7 @@ def test_held_out_scores_do_not_see_their_own_labels(table, name):
 def test_logistic_regression_agrees_with_scikit_learn(images, monkeypatch):
     monkeypatch.setattr(logistic, "PENALTIES", [0.1])
     monkeypatch.setattr(logistic, "PROGRESS", 1e-6)
-    oracle = LogisticRegression(C=10, tol=1e-8, max_iter=1000)
+    oracle = LogisticRegression(alpha=0.1, tol=1e-8, max_iter=1000)
     oracle.fit(images.rows.points, images.codes, images.weights(images.codes))
     found = softmax(logistic.train(images).scorer.logits(images.random))
     np.testing.assert_allclose(found, oracle.predict_proba(images.random.points), atol=0.01)

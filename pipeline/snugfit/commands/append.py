@@ -4,8 +4,6 @@ They go through the model into the scratch, as for `predict`. Then the ends of t
 staged and published together. Only labels on the new rows bring a pass over the old ones.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress

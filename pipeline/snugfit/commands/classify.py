@@ -1,7 +1,5 @@
 """Changing what a finished run holds. Its predictions are replaced together with its labels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The edits of a run's labels. Each takes what the run holds, and returns what it will hold."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A run's results as a file, above a stated or a certified confidence."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Around the main job: opening the input, planning, resuming, and publishing the run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

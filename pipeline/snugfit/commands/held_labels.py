@@ -1,7 +1,5 @@
 """Printing the labels of a run, whatever has happened to the rest of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import IO
 

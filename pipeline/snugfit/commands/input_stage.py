@@ -1,7 +1,5 @@
 """Taking in the user's data: describing it to the planner, and copying it if need be."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from snugfit.execution.memory import release_freed_memory

@@ -1,7 +1,5 @@
 """Unseen rows through the model of a finished run."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from snugfit.applying import Fitted, apply_model

@@ -1,7 +1,5 @@
 """Sheets for people: suggested rows to fill in, and suspect labels to correct."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import IO, Any
 

@@ -1,7 +1,5 @@
 """Cells of the input beside a run's rows, provided that they are still the same rows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The rows most worth labelling."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The graph's eigenvectors as part of the model, and their values on fitted and unseen rows."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

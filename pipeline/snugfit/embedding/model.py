@@ -1,7 +1,5 @@
 """The label-free model that a run stores, and the virtual samples that follow from it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

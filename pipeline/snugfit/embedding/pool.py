@@ -4,8 +4,6 @@ Small data is its own pool. In larger data a pool node is a few close nodes, wit
 summed, and one of their rows stands for it.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import NamedTuple

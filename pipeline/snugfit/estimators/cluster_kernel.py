@@ -1,7 +1,5 @@
 """scikit-learn estimators over `fit` and `Run`."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Mapping

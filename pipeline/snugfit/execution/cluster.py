@@ -31,7 +31,7 @@ def joined_cluster(address: str) -> Iterator[Any]:
     distributed = import_extra("distributed", "cluster", "--scheduler")
     try:
         client = distributed.Client(address, set_as_default=False, timeout=15)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise UnavailableError(
             f"No Dask scheduler answers at {address}. Check the address."
         ) from None

@@ -1,7 +1,5 @@
 """Running passes on a Dask cluster whose workers come and go."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pickle

@@ -5,13 +5,11 @@ small result. A restarted job runs the same code from the top: tasks with a rece
 resuming needs no code of its own in any stage.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from snugfit.execution.runners import Load, Runner, ThreadRunner
 from snugfit_storage.store import MemoryStore, Store
 from snugfit_storage.store.records import Record, load_record, save_record
 
-Item = TypeVar("Item")
 Span = tuple[int, int]
 
 
@@ -79,7 +76,7 @@ class Engine:
             yield replace(self.within(name.replace(" ", "-")), slots=slots, task_bytes=task_bytes)
         self.after_stage(name)
 
-    def map(
+    def map[Item](
         self, name: str, task: Callable[[Item], Record | None], items: Iterable[Item]
     ) -> Results:
         """Run `task` on each item. Both must pickle, and the task must be safe to run twice."""
@@ -96,7 +93,7 @@ class Engine:
             self.runner.run(name, jobs, Load(self.slots, self.task_bytes), self.meter.advance)
         return Results(receipts, len(listed))
 
-    def in_turn(self, name: str, step: Callable[[Item], None], items: Iterable[Item]) -> None:
+    def in_turn[Item](self, name: str, step: Callable[[Item], None], items: Iterable[Item]) -> None:
         """Like `map`, with the same receipts, for steps that run here and start passes of tasks."""
         replace(self, runner=ThreadRunner(), slots=1).map(name, step, items)
 
@@ -112,7 +109,9 @@ class Engine:
             save_record(decisions, name, compute())
         return load_record(decisions, name)
 
-    def total(self, name: str, task: Callable[[Item], Record], items: Iterable[Item]) -> Record:
+    def total[Item](
+        self, name: str, task: Callable[[Item], Record], items: Iterable[Item]
+    ) -> Record:
         """The sum of the tasks' results, which are not kept."""
         sums = self.once(name, lambda: self.map(name, task, items).total())
         self.discard(self.scratch / f"receipts/{name}")

@@ -8,8 +8,6 @@ relayed: a task copies the pieces of some senders for some receivers into one ob
 receiver. So the requests grow with the bytes, or at most with blocks^1.5.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence

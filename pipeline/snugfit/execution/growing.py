@@ -1,7 +1,5 @@
 """Lengthening stored arrays. Their full chunks stay where they are, and only the rest is staged."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

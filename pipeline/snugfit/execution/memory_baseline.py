@@ -1,7 +1,5 @@
 """The moment and the memory from which a call's budgets count."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

@@ -1,7 +1,5 @@
 """What runs on a worker: measuring its memory, checking that it is fit for a job, and the tasks."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import pickle

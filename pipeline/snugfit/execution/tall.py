@@ -1,7 +1,5 @@
 """Tall matrices: a few columns, in row blocks that stay in the store."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From nearest neighbours to the symmetric affinity K, block by block."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The edges that each node has chosen, as they are stored."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -59,7 +59,8 @@ def export_graph(
         ("indices", np.int64, starts),
         ("data", np.float32, starts),
     ):
-        array = RowArray.create(target / name, [bounds[-1]], dtype, min(chunk, bounds[-1]), [name])
+        size = int(bounds[-1])
+        array = RowArray.create(target / name, [size], dtype, min(chunk, size), [name])
         write = functools.partial(_write_entries, parts, name, bounds, starts, array)
         engine.map(f"write-{name}", write, spans(len(array), 2 * array.chunk_rows))
     engine.discard(parts)

@@ -1,7 +1,5 @@
 """The matrix P = D⁻¹K as it is stored: blocks of rows, each in panels of columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple

@@ -9,8 +9,6 @@ one. Otherwise each step is a pass over the blocks, which exchange their halos t
 All give the same bits.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One block of the symmetric K, from its own edges and those that end in it."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 

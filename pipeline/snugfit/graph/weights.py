@@ -1,7 +1,5 @@
 """From neighbour lists to weighted edges, and to the patches of the coarse graph."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from snugfit.execution.exchange import Exchange

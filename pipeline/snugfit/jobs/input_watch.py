@@ -1,7 +1,5 @@
 """Noticing that an input is replaced while a job reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -30,7 +28,7 @@ class InputWatch:
             return self.state is not None and self._state() != self.state
         except InterruptedJobError:
             raise
-        except (FileNotFoundError, SnugfitError):
+        except FileNotFoundError, SnugfitError:
             return True
 
     def confirm(self) -> None:
@@ -44,7 +42,7 @@ class InputWatch:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (InterruptedJobError, ChangedError):
+        except InterruptedJobError, ChangedError:
             raise
         except Exception:
             self.confirm()  # a file that is rewritten under its reader seems damaged

@@ -1,7 +1,5 @@
 """What every command sets up: its resources, its meter, and the place where its tasks run."""
 
-from __future__ import annotations
-
 import errno
 import importlib
 import math
@@ -17,9 +15,9 @@ from typing import Any
 from snugfit.execution import cluster
 from snugfit.execution.cluster_runner import ClusterRunner
 from snugfit.execution.engine import Engine
-from snugfit.execution.memory import usable_cores
+from snugfit.execution.memory import release_freed_memory, usable_cores
 from snugfit.execution.memory_baseline import Caller
-from snugfit.execution.meter import Meter
+from snugfit.execution.meter import GROWTH, Meter
 from snugfit.execution.rows import chunkable
 from snugfit.execution.runners import Runner, ThreadRunner, one_thread_per_task
 from snugfit.jobs import temporary
@@ -98,6 +96,8 @@ class Job:
 
     def measure_again(self) -> None:
         """After opening inputs, whose readers and labels stay in memory."""
+        if self._reserved() > self.resources.reserved + GROWTH:
+            release_freed_memory()  # what the readers have let go is not reserved
         reserved = max(self.resources.reserved, self._reserved())
         self.resources = replace(self.resources, reserved=reserved)
 

@@ -1,7 +1,5 @@
 """No command loses a label: they are saved beside the run, or carried into the next fit."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import os

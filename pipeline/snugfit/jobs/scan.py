@@ -1,7 +1,5 @@
 """Passes that only read a finished run, within the job's budgets and on its cluster."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

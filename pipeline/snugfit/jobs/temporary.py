@@ -1,7 +1,5 @@
 """Temporary stores: private, removed with their last user, and cleared after a killed process."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

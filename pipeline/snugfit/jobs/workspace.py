@@ -1,7 +1,5 @@
 """The work folder beside a run: its lock, its unfinished attempt, and that attempt's scratch."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import json

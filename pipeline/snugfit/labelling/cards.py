@@ -1,7 +1,5 @@
 """What a person sees of a row: its text, image or columns, and the model's guesses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from snugfit.execution.memory_baseline import Caller
 from snugfit.labelling.journal import FOLDER, Answer, Journal, Ledger
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from snugfit.holdings import Holdings
     from snugfit.jobs.job import Job
 
-Kind = TypeVar("Kind", bound=type)
 BUSY_SECONDS = 60
 POLL_SECONDS = 0.2
 # What a Run inherits that depends on its labels.
@@ -121,7 +120,7 @@ def catch_up(store: Store, wait: float = BUSY_SECONDS) -> None:
             )
 
 
-def catches_up(kind: Kind) -> Kind:
+def catches_up[Kind: type](kind: Kind) -> Kind:
     """Each public method and property of a class of runs first calls `catch_up`."""
 
     def after_catching_up(method: Callable[..., Any]) -> Callable[..., Any]:

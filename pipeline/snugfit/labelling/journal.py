@@ -4,8 +4,6 @@ A file is deleted only after the run holds its answer, and learning an answer tw
 So a kill at any moment loses nothing.
 """
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Whatever has a picture, as a data URL that a page can show without a network or a script."""
 
-from __future__ import annotations
-
 import base64
 import io
 import sys
@@ -70,7 +68,7 @@ def _array_image(array: np.ndarray) -> Image.Image:
             "in the shape (height, width), or with 3 or 4 channels."
         )
     values = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
-    low, high = min(0, values.min()), values.max()
+    low, high = min(0, values.min()), float(values.max())
     if array.ndim == 2:  # a grey image is stretched, as imshow does
         low = values.min() if values.min() < high else low
     elif low == 0 and high <= 255:  # colours in their usual ranges are kept

@@ -1,7 +1,5 @@
 """A sitting of labelling: the cards that wait, the answers, and the learning behind them."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence

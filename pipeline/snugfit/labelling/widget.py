@@ -1,7 +1,5 @@
 """The notebook's end of a session: it passes answers in, and cards and progress out."""
 
-from __future__ import annotations
-
 from collections import deque
 from pathlib import Path
 from typing import Any

@@ -5,8 +5,6 @@ predictions on unlabelled rows and its held-out error move. Then all are fitted 
 held-out labels, held to those starts by a gamma prior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple

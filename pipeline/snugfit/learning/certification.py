@@ -4,8 +4,6 @@ A threshold is certified by Learn then Test (Angelopoulos et al., 2021). The can
 order of their tests follow from the confidences alone, so the labels are used once.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -56,7 +54,8 @@ class Thresholds:
         ends = -(-len(ordered) * np.arange(1, CANDIDATES + 1) // CANDIDATES)
         kept = np.unique(np.searchsorted(-ordered, -ordered[ends - 1], "right"))
         doubt = np.cumsum(1 - ordered, dtype=np.float64)[kept - 1] / kept
-        return cls(np.append(ordered[kept[:-1] - 1], 0), kept / len(ordered), doubt)
+        values = np.concatenate([ordered[kept[:-1] - 1], [0]], dtype=np.float64)
+        return cls(values, kept / len(ordered), doubt)
 
     def tally(self, confidence: np.ndarray, is_right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sampled rows that each keeps, and the errors among those."""
@@ -86,8 +85,8 @@ class Thresholds:
         """Testing starts where the model's own confidences promise the clearest result."""
         expected, allowed = labels * self.coverage, 1 - precision
         clearness = ((1 - STRAY_ERRORS) * allowed - self.doubt) * np.sqrt(expected)
-        testable = np.searchsorted(expected, 1.6 * fewest_labels(precision))
-        start = min(max(clearness.argmax(), testable), len(expected) - 1)
+        testable = int(np.searchsorted(expected, 1.6 * fewest_labels(precision)))
+        start = min(max(int(clearness.argmax()), testable), len(expected) - 1)
         least = max(expected[start] / 3, 1.2 * fewest_labels(precision, FALLBACK * RISK))
         risks = np.zeros(len(expected))
         risks[start] = (1 - FALLBACK) * RISK

@@ -1,7 +1,5 @@
 """The trained classifier: a blend of experts whose weights vary by row."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any
 

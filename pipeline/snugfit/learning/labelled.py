@@ -1,7 +1,5 @@
 """The learning problem: labelled rows and random ones, gathered once and held in memory."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ held-out labelled rows. Or the row lies far from its neighbours, and farther tha
 theirs. The second is all that an unseen row of a new class shows, so it counts for more there.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

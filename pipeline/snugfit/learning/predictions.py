@@ -1,7 +1,5 @@
 """The pass that applies a classifier to every row."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """From labels and stored rows to a classifier, its predictions and their summary."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Callable, Mapping

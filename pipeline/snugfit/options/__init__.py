@@ -21,7 +21,7 @@ def parse_prior(prior: Any, flag: str) -> dict[str, float] | str | None:
         is_mapping = hasattr(prior, "items")
         pairs = prior.items() if is_mapping else (p.rsplit("=", 1) for p in prior.split(","))
         shares = {str(name).strip(): float(share) for name, share in pairs}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise SnugfitError(f"Cannot read {flag} {prior!r}. Write it {PRIOR_EXAMPLE}.") from None
     if not all(0 < share <= 1 for share in shares.values()) or sum(shares.values()) > 1.02:
         raise SnugfitError(f"{flag} takes shares above 0 that sum to 1, {PRIOR_EXAMPLE}.")

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from snugfit.options import (
     NO_PRIOR,
@@ -19,11 +19,9 @@ from snugfit.options import (
     parse_names,
     parse_prior,
 )
-from snugfit.options.declaring import Options, argument, checked, option, proper_share, whole
+from snugfit.options.declaring import argument, checked, option, proper_share, whole
 from snugfit_storage.table_options import TableOptions
 
-Given = ParamSpec("Given")
-Result = TypeVar("Result")
 DATA_HELP = "the rows: a path, a URL, or from Python an array or a table"
 MOVED_HELP = "the input, if it has moved; once for each, if rows were appended"
 LABELS_HELP = "an array with an entry for each row, or a CSV of row,label or id,label"
@@ -158,14 +156,14 @@ def idle_options(kind: Any) -> list[str]:
     return [name for name in vars(JobOptions()) if name not in kind.__dataclass_fields__]
 
 
-def takes(
+def takes[**Given, Options, Result](
     kind: Callable[Given, Options],
 ) -> Callable[[Callable[[Options], Result]], Callable[Given, Result]]:
     """A function of checked options becomes a function of their fields."""
     return functools.partial(_spread, kind, 0, {})
 
 
-def method_takes(
+def method_takes[**Given, Options, Result](
     kind: Callable[Given, Options],
 ) -> Callable[[Callable[[Any, Options], Result]], Callable[Concatenate[Any, Given], Result]]:
     """The same for a method of a run, whose short work is quiet by default."""

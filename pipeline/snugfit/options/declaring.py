@@ -4,12 +4,11 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, field, fields
-from typing import Any, TypeVar
+from typing import Any
 
 from snugfit_storage.errors import SnugfitError
 
 Check = Callable[[Any, str], Any]  # from a value and its option's flag, to the value that is used
-Options = TypeVar("Options")
 
 
 def option(default: Any, metavar: str, help: str, check: Check | None = None, **more: Any) -> Any:
@@ -86,6 +85,6 @@ def checked(options: Any) -> Any:
     return options
 
 
-def part(kind: type[Options], options: Any) -> Options:
+def part[Options](kind: type[Options], options: Any) -> Options:
     """One group of a command's options, without the data that the others hold."""
     return kind(**{name: getattr(options, name) for name in vars(kind())})

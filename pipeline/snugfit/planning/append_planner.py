@@ -1,7 +1,5 @@
 """The plan for appending. Its parts are planned together, so a refusal names what all need."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 

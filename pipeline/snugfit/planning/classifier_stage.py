@@ -1,7 +1,5 @@
 """The costs of the classifier, and the sizes that a budget allows it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from snugfit.embedding.pool import LINK_COLUMNS, pool_bytes

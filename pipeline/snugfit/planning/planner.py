@@ -4,8 +4,6 @@ Memory is absorbed by smaller blocks and fewer threads first, and lowers ranks o
 Disk and time lower the number of rows that the eigenpairs come from, and then the ranks.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence

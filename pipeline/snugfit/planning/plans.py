@@ -1,7 +1,5 @@
 """A plan has two parts: the model plan decides the answer, the execution plan only its rounding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any

@@ -4,12 +4,9 @@ reserved: the process before any work. projected: what a stage's formulas add up
 allowed: the budget. measured: what the meter then saw.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from snugfit.execution.cluster import SPILL_FRACTION
 from snugfit.units import memory_refusal, size_text
@@ -21,7 +18,6 @@ PER_THREAD = 3 * 10**6
 # With an arena for each thread, glibc keeps more of what was freed.
 SLACK_IN_OUR_PROCESS, SLACK_ELSEWHERE = 1.15, 1.4
 IDLE_WORKER = 175 * 10**6
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,7 @@ class Resources:
         return int(own + driver + self.workers * (IDLE_WORKER + tasks))
 
 
-def within_memory(
+def within_memory[Found](
     resources: Resources, attempt: Callable[[Resources], Found | None], work: str, hint: str = ""
 ) -> Found:
     """What `attempt` finds, or a refusal that names the smallest budget with which it would."""

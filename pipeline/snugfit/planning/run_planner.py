@@ -1,7 +1,5 @@
 """Plans for the work on a finished run, whose model is given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Projecting 8-bit rows in single precision, which is exact where the directions lie on a grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Refusing new ids that a run has already, or that repeat. Ids are compared by their hashes."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 

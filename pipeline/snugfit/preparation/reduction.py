@@ -1,7 +1,5 @@
 """The map from input rows to reduced rows, which is all that later stages see of the data."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """The sample from which scaling and projection are learnt: short runs spread over the input."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Wide rows: every scaled column, in few bytes, for the models that a projection would blind."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

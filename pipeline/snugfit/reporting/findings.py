@@ -1,7 +1,5 @@
 """An audit, a certificate, an explanation, confusions and novel groups as tables."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Samples of a run that are small enough to draw, and whose cost does not grow with the run."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Runs and scores as tables, for a terminal or a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

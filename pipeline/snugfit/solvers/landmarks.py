@@ -1,7 +1,5 @@
 """The Gaussian kernel against landmark rows: what the three dense methods share."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

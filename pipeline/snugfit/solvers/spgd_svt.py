@@ -7,8 +7,6 @@ happens on the small Gram matrix of [B, ζ]. One pass applies a step and measure
 It stops when ‖Z' - Z‖ ≤ tolerance × ‖Z'‖ in the Frobenius norm, or when steps or time run out.
 """
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable

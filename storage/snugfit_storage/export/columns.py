@@ -1,7 +1,5 @@
 """The columns of an export, and their values in batches of bounded size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

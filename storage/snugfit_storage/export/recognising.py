@@ -4,8 +4,6 @@ The columns must be ours, and each label must still be the one that its confiden
 A label that was corrected by hand breaks that.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Writing a file for a person: whole or not at all, and only over one that snugfit wrote."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

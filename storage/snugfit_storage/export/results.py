@@ -1,7 +1,5 @@
 """Predictions as a CSV, Parquet or HDF5 file within a memory budget, or as a data frame."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from pathlib import PurePath

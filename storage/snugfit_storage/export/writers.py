@@ -1,7 +1,5 @@
 """Results in each file format, a batch at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import chain
 from typing import IO, Any

@@ -1,7 +1,5 @@
 """A zip file as a read-only store, so that what is inside is read as it would be outside."""
 
-from __future__ import annotations
-
 import copy
 import weakref
 import zipfile

@@ -19,7 +19,7 @@ def cell_text(value: Any) -> str:
         text = value.decode(errors="replace")
         return value.hex() if "\ufffd" in text or "\0" in text else text
     if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(int(value) if value.is_integer() else value)
+        return "" if np.isnan(value) else str(int(value) if float(value).is_integer() else value)
     if hasattr(value, "shape") and hasattr(value, "tolist") and not isinstance(value, np.generic):
         return cell_text(value.tolist())  # an array or a tensor
     return "" if value is None or type(value).__name__ in ("NAType", "NaTType") else str(value)

@@ -38,7 +38,7 @@ def reading(name: object) -> Iterator[None]:
     """
     try:
         yield
-    except (SnugfitError, MemoryError):
+    except SnugfitError, MemoryError:
         raise
     except Exception as error:
         cause = str(SnugfitError(str(error).partition("\n")[0] or type(error).__name__))[:200]

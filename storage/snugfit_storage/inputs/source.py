@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from snugfit_storage.table_options import TableOptions as TableOptions
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Rows: TypeAlias = "np.ndarray | csr_array"
+type Rows = np.ndarray | csr_array
 Advance = Callable[[int], object]  # is told the count of rows in each batch
 Afford = Callable[[int, str], object]  # refuses to spend that many bytes on the work named
 PIECE = 1 << 20  # bytes moved at a time by streaming copies

@@ -13,7 +13,12 @@ from snugfit_storage.store import Store
 
 MAX_LINE_BYTES = 16_000_000
 TAIL_BYTES = 4096  # the last piece has at least these, so that a footer is not cut
-COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "lzma", b"(\xb5/\xfd": "zstandard"}
+COMPRESSORS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh9": "bz2",
+    b"\xfd7zXZ": "lzma",
+    b"(\xb5/\xfd": "compression.zstd",
+}
 Chunks = Iterator[tuple[bytes, float]]  # each with the share of the file that has been read
 
 

@@ -124,7 +124,8 @@ class Join:
         found, firsts, inverse, counts = np.unique(keys, True, True, True)
         values = np.array(cells.distinct, object)[found] if isinstance(cells, Texts) else found
         places = (partial(block.place, first) for first in firsts)
-        return np.array(list(map(self.classes.code, values, counts, places)), np.int32)[inverse]
+        codes = map(self.classes.code, values, counts, places, strict=True)
+        return np.array(list(codes), np.int32)[inverse]
 
     def _quote(self, entry: Any, name: str | None = None) -> tuple[str, str]:
         """An entry's place, and its cell of a column."""
@@ -188,7 +189,8 @@ class Join:
                 slice(*self.positions[unsure].searchsorted([start, start + block.rows]))
             ]
             typed = texts(self.sheet.key, self.positions[entries] - start)
-            agree = np.fromiter(map(_same_id, typed, as_text(take(keys, hints[entries]))), bool)
+            hinted = as_text(take(keys, hints[entries]))
+            agree = np.fromiter(map(_same_id, typed, hinted, strict=True), bool)
             entries = entries[agree | ((typed == "") & bool(self.sheet.row))]
             rows[entries] = hints[entries]
         return rows

@@ -1,7 +1,5 @@
 """Labelled rows, and the ways of editing them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -3,8 +3,6 @@
 The copy is one checksummed object that needs nothing else in the run to be understood.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -59,7 +57,7 @@ def save_spare(run: Store, held: Held) -> None:
 def load_spare(run: Store) -> Held | None:
     try:
         record = load_record(run, SPARE_FILES[0])
-    except (DamagedError, NotADirectoryError):
+    except DamagedError, NotADirectoryError:
         return None
     held = Held({}, json.loads(record.pop("context").tobytes()))
     for key, value in record.items():

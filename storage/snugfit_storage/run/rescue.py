@@ -1,7 +1,5 @@
 """Reading the labels of a run in any state: whole, damaged or half published."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ fields change an upgrade. A group has its own version, since `classify` rewrites
 Upgrades spell out their numbers: a stored run must not follow today's constants.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict

@@ -1,7 +1,5 @@
 """Readers take no lock. They look again after reading, and so see one version or get an error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

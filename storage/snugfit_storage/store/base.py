@@ -1,7 +1,5 @@
 """What every store offers, and the simplest of them, which is in memory."""
 
-from __future__ import annotations
-
 import copy
 import io
 import time
@@ -59,7 +57,7 @@ class Store(ABC):
     def read_if_there(self, key: str) -> bytes | None:
         try:
             return self.read(key)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
 
     def swap(self, key: str, previous: bytes | None, content: bytes) -> bool:

@@ -1,7 +1,5 @@
 """One live job for each output. A dead job's claim lapses by itself."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os
@@ -80,7 +78,7 @@ def try_lock(descriptor: int) -> bool | None:
             import fcntl
 
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
+    except BlockingIOError, PermissionError:
         return False
     except OSError as error:
         if error.errno in NO_LOCKS:
@@ -200,5 +198,5 @@ def may_live(held: bytes | None) -> bool:
         return psutil.Process(claim["pid"]).status() != psutil.STATUS_ZOMBIE
     except psutil.AccessDenied:
         return True
-    except (psutil.NoSuchProcess, ValueError, KeyError, TypeError):
+    except psutil.NoSuchProcess, ValueError, KeyError, TypeError:
         return False

@@ -5,12 +5,9 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from snugfit_storage.errors import SnugfitError, UnavailableError
 from snugfit_storage.safe_text import printable, without_credentials
-
-Answer = TypeVar("Answer")
 
 PATIENCE_SECONDS = 60.0  # a server that was away for half of that takes a while to start
 LONGEST_PAUSE = 2.0
@@ -29,7 +26,7 @@ PASSING_CLASSES = {
 _outages: dict[str, tuple[float, float]] = {}
 
 
-def patiently(url: str, request: Callable[[], Answer]) -> Answer:
+def patiently[Answer](url: str, request: Callable[[], Answer]) -> Answer:
     """The answer to a request that is safe to repeat. No error that it raises holds a secret."""
     name = without_credentials(url)
     service, since, pause = "/".join(name.split("/")[:3]), None, 0.1
@@ -37,7 +34,7 @@ def patiently(url: str, request: Callable[[], Answer]) -> Answer:
         asked = time.monotonic()
         try:
             answer = request()
-        except (SnugfitError, MemoryError):
+        except SnugfitError, MemoryError:
             raise
         except Exception as error:
             if not _is_passing(error):

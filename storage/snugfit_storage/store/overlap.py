@@ -1,7 +1,5 @@
 """Keeping outputs away from inputs."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from snugfit_storage.store import Store
 from snugfit_storage.store.checksums import as_bytes, read_whole_sealed
 
-Record: TypeAlias = dict[str, Any]  # arrays and NumPy scalars
+type Record = dict[str, Any]  # arrays and NumPy scalars
 
 ALIGNMENT = 16
 

@@ -1,7 +1,5 @@
 """A store behind a URL."""
 
-from __future__ import annotations
-
 import errno
 import gc
 import io

@@ -4,8 +4,6 @@ Chunks are read and written here directly. Through Zarr a missing chunk would re
 each call would cost a copy and a round trip to its event loop.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -42,7 +40,7 @@ def write_group(store: Store, attributes: dict[str, Any] | None = None) -> None:
 def read_metadata(store: Store) -> dict[str, Any]:
     try:
         content = store.read(METADATA)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise damaged(store, METADATA, "is missing") from None
     with trusting_metadata(store):
         metadata = json.loads(content)
@@ -58,7 +56,7 @@ def trusting_metadata(store: Store) -> Iterator[None]:
         yield
     except SnugfitError:
         raise
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise damaged(store, METADATA, "is corrupt") from None
 
 

@@ -1,7 +1,5 @@
 """S3: uploads that are whole or absent, deletes that are checked, and conditional writes."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

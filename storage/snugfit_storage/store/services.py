@@ -1,19 +1,15 @@
 """One URL on any fsspec file system. S3 and HTTP refine what fsspec does too loosely."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from snugfit_storage.errors import SnugfitError, import_extra
 from snugfit_storage.safe_text import without_credentials
 from snugfit_storage.store.base import Buffer, Stat
 from snugfit_storage.store.outages import patiently
-
-Answer = TypeVar("Answer")
 
 PART_BYTES = 8 * 2**20
 PARTS_OF_ONE_SIZE = 2000  # S3 takes 10,000 parts, so the later ones are larger
@@ -27,7 +23,9 @@ class Service:
         self.url = url
         self.filesystem, self.path = _filesystem_of(url)
 
-    def ask(self, request: Callable[..., Answer], *arguments: Any, **options: Any) -> Answer:
+    def ask[Answer](
+        self, request: Callable[..., Answer], *arguments: Any, **options: Any
+    ) -> Answer:
         return patiently(self.url, lambda: request(*arguments, **options))
 
     def connect(self) -> None:

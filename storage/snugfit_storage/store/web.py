@@ -1,17 +1,13 @@
 """Files on a web server, to read. fsspec would take any answer for the range that it asked for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 from urllib.parse import unquote, urljoin, urlsplit
 
 from snugfit_storage.errors import SnugfitError
 from snugfit_storage.store.base import Buffer, Stat
 from snugfit_storage.store.services import Service
-
-Answer = TypeVar("Answer")
 
 SILENCE_SECONDS = 15
 MOST_SKIPPED = 2**26  # each read of a server without ranges starts again from the first byte
@@ -74,7 +70,7 @@ class Web(Service):
         address, mark, query = self.url.partition("?")
         try:
             return Web(f"{address}/{mark}{query}")._get(links)
-        except (FileNotFoundError, PermissionError):  # servers refuse an index in either way
+        except FileNotFoundError, PermissionError:  # servers refuse an index in either way
             return []
 
     def write(self, buffers: Iterable[Buffer]) -> NoReturn:
@@ -83,7 +79,9 @@ class Web(Service):
     def delete(self, paths: Sequence[str]) -> NoReturn:
         self.write(())
 
-    def _get(self, take: Callable[[Any], Awaitable[Answer]], byte_range: str = "") -> Answer:
+    def _get[Answer](
+        self, take: Callable[[Any], Awaitable[Answer]], byte_range: str = ""
+    ) -> Answer:
         from aiohttp import ClientTimeout
         from fsspec.asyn import sync
 

@@ -59,7 +59,7 @@ def test_every_file_holds_what_the_frame_holds(ids, classes, tmp_path):
     expected = to_pandas(**run).reset_index()
     for found in (pd.read_csv(tmp_path / "p.csv"), pd.read_parquet(tmp_path / "p.parquet")):
         plain = expected.astype({"label": found["label"].dtype})
-        pd.testing.assert_frame_equal(found.fillna(0), plain.fillna(0), check_dtype=False)
+        pd.testing.assert_frame_equal(*(f.astype(object).fillna(0) for f in (found, plain)))
     with h5py.File(tmp_path / "p.h5") as file:
         assert file["label"].asstr()[:].tolist() == [*map(str, classes), ""] * 50
         np.testing.assert_array_equal(file["probability"], PROBABILITY)

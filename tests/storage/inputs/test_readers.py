@@ -411,7 +411,7 @@ def test_files_of_other_tools_read_as_their_own_libraries_read_them():
     for path in FOREIGN.glob("*.h5ad"):
         whole = anndata.read_h5ad(path)
         members = {"X": whole.X} | {f"obsm/{key}": value for key, value in whole.obsm.items()}
-        members |= {f"layers/{key}": value for key, value in whole.layers.items()}
+        members |= {f"layers/{key}": value for key, value in whole.layers.items() if key}
         for member, value in members.items():
             if isinstance(value, np.ndarray) or sparse.issparse(value):
                 source = staged(path / member)

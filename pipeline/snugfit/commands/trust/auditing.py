@@ -1,7 +1,5 @@
 """Drawing a fair sample, keeping its labels, and certifying a precision from them."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 from typing import Any

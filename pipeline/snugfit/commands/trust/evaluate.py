@@ -1,7 +1,5 @@
 """Scoring a run on labels that it was not given."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Why one row got its label."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

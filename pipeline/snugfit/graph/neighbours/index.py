@@ -4,8 +4,6 @@ Rows are repartitioned by region, copies and near-copies are merged, and each re
 into cells. Node numbers follow regions and cells, so they do not depend on the blocks.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, fields
 from itertools import pairwise

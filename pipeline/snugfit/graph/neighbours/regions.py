@@ -4,8 +4,6 @@ Regions are numbered so that close ones have close numbers. A block is a run of 
 meets few other blocks.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -4,8 +4,6 @@ A cell meets all its queries in one matrix product, and FAISS keeps each query's
 three steps (ask, answer, collect) serve the graph's own nodes and unseen rows.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """The classifier of format 1 runs, which predicts as it did until `classify` replaces it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -123,8 +123,8 @@ def _solve(
     codes, classes = problem.codes, problem.classes
     weights = np.zeros(len(codes), np.float32)
     weights[kept] = problem.weights(codes[kept])
-    curvature = np.append(0.3 * spreads / classes + penalty, 0.3 * len(codes) / classes)
-    scales = curvature.astype(np.float32)[:, None] ** -0.5
+    curvature = 0.3 * spreads / classes + penalty, [0.3 * len(codes) / classes]
+    scales = np.concatenate(curvature, dtype=np.float32)[:, None] ** -0.5
     parts = [(tile, features[tile]) for tile in tiles(len(codes), max(classes // 2, 1))]
 
     def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:

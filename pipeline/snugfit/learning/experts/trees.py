@@ -1,7 +1,5 @@
 """Extremely randomised trees and boosted trees, grown by scikit-learn and kept as plain arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
@@ -17,7 +15,7 @@ from snugfit.learning.rows import Batch
 from snugfit.preparation.sampling import as_dense
 from snugfit_storage.errors import DamagedError
 
-IMPORT_BYTES = 62 * 10**6
+IMPORT_BYTES = 70 * 10**6
 MOST_COLUMNS = 256
 TREES_PER_FOLD = 16
 TREES = FOLDS * TREES_PER_FOLD
@@ -69,11 +67,14 @@ class Trees:
     @cached_property
     def _compiled(self) -> list[Any]:
         """scikit-learn walks a tree several times as fast as NumPy can. It checks no index."""
-        from sklearn.tree._tree import NODE_DTYPE, Tree
+        from sklearn.tree import ExtraTreeRegressor
 
+        # The class and its node type are private and change, so a pickled blank tree gives them.
+        blank = ExtraTreeRegressor(random_state=0).fit(np.zeros((1, len(self.columns))), [0])
+        tree_class, arguments, blank_state = blank.tree_.__reduce__()
         trees = []
         for first, last in pairwise(self.starts.tolist()):
-            nodes = np.zeros(last - first, NODE_DTYPE)
+            nodes = np.zeros(last - first, blank_state["nodes"].dtype)
             nodes["left_child"], nodes["right_child"] = (
                 self.left[first:last],
                 self.right[first:last],
@@ -90,10 +91,10 @@ class Trees:
             )
             if not (len(nodes) and is_sound.all()):
                 raise DamagedError("The run's trees are damaged. Run classify again.")
-            trees.append(Tree(len(self.columns), np.ones(1, np.intp), 1))
+            trees.append(tree_class(*arguments))
             values = np.zeros((len(nodes), 1, 1))
-            state = {"max_depth": 0, "node_count": len(nodes), "nodes": nodes, "values": values}
-            trees[-1].__setstate__(state)
+            state = {"node_count": len(nodes), "nodes": nodes, "values": values}
+            trees[-1].__setstate__(blank_state | state)
         return trees
 
     def logits(self, rows: Batch) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Arrays of any rank that are read by ranges of their first axis, in bounded memory."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import mmap

@@ -1,7 +1,5 @@
 """Dense and CSR matrices whose rows are read in place."""
 
-from __future__ import annotations
-
 import copy
 import math
 from abc import abstractmethod
@@ -228,7 +226,7 @@ class Csr(RowMatrix):
         for block in indptr.blocks():
             lengths = np.diff(block.astype(np.int64), prepend=last)
             last, self.longest = int(block[-1]), max(self.longest, int(lengths.max()))
-            sound = sound and lengths.min() >= 0
+            sound = sound and int(lengths.min()) >= 0
         if not sound or last > min(len(data), len(indices)):
             raise DamagedError(f"{name} has row pointers that do not fit. Write it again.")
 

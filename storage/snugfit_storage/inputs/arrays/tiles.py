@@ -1,7 +1,5 @@
 """Uncompressed chunks, read by byte range, and bringing any other array into that form."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

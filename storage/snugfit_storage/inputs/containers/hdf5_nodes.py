@@ -1,7 +1,5 @@
 """HDF5 files, among them .h5ad and MATLAB 7.3."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 from pathlib import Path

@@ -90,7 +90,7 @@ class Libsvm(Input):
         lines = piece.content.splitlines()
         try:
             return load(b"\n".join(lines))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             for number, line in enumerate(lines, piece.first_line):
                 try:
                     load(line)

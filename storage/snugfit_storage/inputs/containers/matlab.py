@@ -22,7 +22,7 @@ def matlab_node(file: Store, member: Sequence[str], afford: Afford) -> Node:
         sizes = dict(zip([name for name, *_ in whosmat(stream)], _sizes(stream), strict=False))
         names = [name for name in member[:1] if name in sizes] or list(sizes)
         afford(LOADING_COPIES * sum(sizes[name] for name in names), f"loading {file} whole")
-        variables = loadmat(stream, variable_names=names, simplify_cells=True)
+        variables = loadmat(stream, variable_names=names, simplify_cells=True, spmatrix=False)
     return _node(str(file), {name: variables[name] for name in names})
 
 

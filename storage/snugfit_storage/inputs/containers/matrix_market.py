@@ -86,7 +86,9 @@ class MatrixMarket(Matrix):
             count = count_of(b"\n", body) + 1
             sizes = b"%d 1" % count if self.is_dense else b"%d %d %d" % (*self.sizes, count)
             with reading(self.name):
-                part = mmread(io.BytesIO(b"".join([self.banner, sizes, b"\n", body, b"\n"])))
+                text = io.BytesIO(b"".join([self.banner, sizes, b"\n", body, b"\n"]))
+                part = mmread(text, spmatrix=False)
+                del text
             if self.is_dense:
                 places, values = np.divmod(np.arange(done, done + count), self.sizes[0])[::-1], part
             else:

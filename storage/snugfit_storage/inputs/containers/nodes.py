@@ -1,7 +1,5 @@
 """The tree of named arrays that containers have in common."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

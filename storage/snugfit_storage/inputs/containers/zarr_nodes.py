@@ -4,8 +4,6 @@ Zarr decodes the chunks. Those that need no decoding are read here by byte range
 can be streamed, so that no chunk has to fit the budget.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import re

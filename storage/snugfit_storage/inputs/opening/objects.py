@@ -115,7 +115,7 @@ def _numbers(array: Array) -> Array:
     try:
         values = array.read(0, len(array))  # a column of lists gives one array to a row
         return in_memory(array.name, np.array(values if values.ndim > 1 else list(values), float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return array
 
 

@@ -86,7 +86,7 @@ def cells_of(array: Any, form: str | None = None) -> Cells:
     )
 
 
-def _spark_vectors(array: Any) -> "Rows | None":
+def _spark_vectors(array: Any) -> Rows | None:
     """Each is dense, or sparse with a size and indices. None unless all have one size."""
     from scipy.sparse import csr_array
 

@@ -83,7 +83,7 @@ class Frame(Table):
             ]
             for start in range(0, len(frame), step):
                 parts = (getattr(c, "iloc", c)[start : start + step] for c in columns)
-                cells = list(map(series_cells, parts, wanted.values()))
+                cells = list(map(series_cells, parts, wanted.values(), strict=True))
                 yield self.block(cells, first + start)
             first += len(frame)
 

@@ -70,7 +70,7 @@ class JsonLines(ArrowTable):
             return ""
         try:
             return json.dumps(_texts(json.loads(line)))
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             raise SnugfitError(
                 f"{self.name}, line {number}: not one whole JSON object. Mend it, if the file is "
                 "not truncated."

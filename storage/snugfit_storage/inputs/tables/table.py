@@ -1,12 +1,10 @@
 """What every table format provides: named columns, read in batches of rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -38,7 +36,7 @@ class Texts(NamedTuple):
 
 
 # An array holds numbers (NaN where empty), or with two axes one vector per row.
-Cells: TypeAlias = "Texts | Rows"
+type Cells = Texts | Rows
 
 
 def texts_of(cells: Cells) -> np.ndarray:
