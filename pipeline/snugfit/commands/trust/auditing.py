@@ -192,9 +192,9 @@ def _survey(
         _survey_block, probability, SURVEYED_ROWS / max(1, len(run) - len(trained))
     )
     size = 16 * (min(len(run), SURVEYED_ROWS) + len(rows))
-    with scan(
-        job, run.store, probability, Need(4 * CHUNK_BYTES + size, 6 * size, then), "auditing"
-    ) as rows_pass:
+    # What follows has its own margin, and comes when the tasks have ended.
+    need = Need(4 * CHUNK_BYTES + size, 6 * size + int(then / job.resources.slack))
+    with scan(job, run.store, probability, need, "auditing") as rows_pass:
         found = rows_pass.map("survey", task, rows[order], trained).joined()
     names, back = ("confidence", "class"), np.argsort(order)
     return {n: found[n] for n in names}, {n: found[f"own {n}"][back] for n in names}
