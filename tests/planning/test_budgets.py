@@ -214,6 +214,18 @@ def test_the_commands_on_a_run_keep_their_smallest_budgets(large, tmp_path):
 
 
 @linux_only
+def test_explaining_a_blend_with_trees_keeps_its_smallest_budget(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2000, 8)) * np.geomspace(1, 1e4, 8)
+    labels = few_labels((values[:, 0] > 0) ^ (values[:, 7] > 0), 300)
+    run = fit(values, labels, out=tmp_path / "run.zarr")
+    assert {"forest", "boosting"} & set(run.explain(5)["models"])
+    smallest = smallest_memory("explain", tmp_path / "run.zarr", 5)
+    assert (
+        peak_of("explain", tmp_path / "run.zarr", 5, "--memory", f"{smallest}MB") <= smallest * MB
+    )
+
+
+@linux_only
 def test_a_sheet_that_labels_every_row_is_read_within_the_budget(tmp_path):
     truth = np.arange(400_000) % 2
     values = np.random.default_rng(0).normal(size=(len(truth), 2)) + truth[:, None]

@@ -17,6 +17,7 @@ from snugfit.graph.neighbours.index import Membership, NodeIndex, write_node_arr
 from snugfit.graph.neighbours.search import Nearest, Search
 from snugfit.graph.operator import GraphOperator
 from snugfit.graph.weights import EDGE_DECAY, EDGE_PLATEAU, edge_weights, mean_radii
+from snugfit.numerics.distances import padded
 from snugfit.numerics.grouping import positions_by_key
 from snugfit.solvers.chebyshev import Eigenpairs
 from snugfit_storage.run import schema
@@ -177,10 +178,10 @@ def extension_bytes(block_rows: int, node_rows: int, components: int, neighbors:
 
 def _ask(search: Search, reduced: RowArray, item: tuple[int, Span]) -> Record:
     asker, span = item
-    points = reduced.read(*span)
+    points = padded(reduced.read(*span))
     cells = np.empty((len(points), search.probes), np.int32)
-    for region, at in positions_by_key(search.index.tree.locate(points)):
-        cells[at] = search.choose_cells(points[at], region)
+    for region, at in positions_by_key(search.index.tree.locate(points[:, :-2])):
+        cells[at] = search.choose_cells(points[at, :-2], region)
     return search.ask(asker, points, cells, np.full(len(points), np.finfo(np.float32).max))
 
 

@@ -10,6 +10,7 @@ All give the same bits.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -74,10 +75,9 @@ class GraphOperator:
         result = StoredTall(engine.scratch / "result", tall.columns, self.slab)
         slabs = spans(tall.columns, self.slab)
         if self.slab <= self.held_columns:
-            sizes = self.sent.diagonal().tolist()
             run = engine.side_by_side if self.shares_slab else _one_by_one
             task = functools.partial(
-                _apply_to_slab, run, self.store, sizes, self.holds_matrix, tall, factors, result
+                _apply_to_slab, run, self.store, self.sent, self.holds_matrix, tall, factors, result
             )
             (engine.in_turn if self.shares_slab else engine.map)("slabs", task, slabs)
         else:
@@ -129,7 +129,8 @@ def slab_bytes(
     values = 4 * nodes * columns
     if values > MMAP_THRESHOLD:  # they get pages of their own, to which the allocator adds no slack
         values = int(values / slack)
-    return 2 * values + threads * _step_bytes(block_rows, columns, neighbors)
+    gaps = 3 * 4 * block_rows * columns  # products of uneven size leave them in the heap
+    return 2 * values + threads * (_step_bytes(block_rows, columns, neighbors) + gaps)
 
 
 def _step_bytes(block_rows: int, columns: int, neighbors: int) -> int:
@@ -145,27 +146,41 @@ def _one_by_one(jobs: Sequence[Callable[[], None]]) -> None:
 def _apply_to_slab(
     run: Callable[[Sequence[Callable[[], None]]], None],
     store: Store,
-    sizes: list[int],
+    sent: np.ndarray,
     holds_matrix: bool,
     tall: Tall,
     factors: Sequence[Factor],
     result: StoredTall,
     slab: Span,
 ) -> None:
+    sizes = sent.diagonal().tolist()
     blocks = [slice(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
-    counts = [len(block_layout(store, block).panels) for block in range(len(blocks))]
+    halos = [
+        [sent[slice(*senders), block].sum() for senders in block_layout(store, block).panels]
+        for block in range(len(blocks))
+    ]
+    longest = max(map(max, halos))
     load = functools.lru_cache(None if holds_matrix else 0)(functools.partial(load_panel, store))
     if 4 * sum(sizes) * (slab[1] - slab[0]) > MMAP_THRESHOLD // 4:
         release_freed_memory()  # such arrays get fresh pages, whatever earlier tasks have freed
     values: np.ndarray = np.empty((sum(sizes), slab[1] - slab[0]), np.float32)
     following = np.empty_like(values)
 
+    @functools.cache
+    def room_of(_thread: int) -> np.ndarray:
+        """Halos of uneven size would leave gaps in the heap."""
+        return np.empty((longest, values.shape[1]), np.float32)
+
     def read(block: int) -> None:
         values[blocks[block]] = tall.read(block, slice(*slab))
 
     def step(factor: Factor, block: int) -> None:
-        panels = (load(block, panel) for panel in range(counts[block]))
-        parts = ((panel, values.take(panel["nodes"], axis=0)) for panel in panels)
+        room = room_of(threading.get_ident())
+        panels = (load(block, panel) for panel in range(len(halos[block])))
+        parts = (
+            (panel, values.take(panel["nodes"], 0, room[: len(panel["nodes"])], mode="clip"))
+            for panel in panels
+        )
         block_product(factor, parts, following[blocks[block]])
 
     def write(block: int) -> None:

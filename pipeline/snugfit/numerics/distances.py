@@ -1,6 +1,7 @@
 """Lengths, squared distances and the Gaussian kernel."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from snugfit.numerics.tiling import tiles
 
@@ -22,7 +23,9 @@ def bounded(rows: np.ndarray, longest: float) -> np.ndarray:
     return rows * (longest / np.maximum(np.sqrt(squared_norms(rows)), longest))[:, None]
 
 
-def padded(rows: np.ndarray, dtype: np.dtype, origin: np.ndarray | None = None) -> np.ndarray:
+def padded(
+    rows: np.ndarray, dtype: DTypeLike = np.float32, origin: np.ndarray | None = None
+) -> np.ndarray:
     """Each row as [x, 1, ‖x‖²], counted from `origin`."""
     joined = np.empty((len(rows), rows.shape[1] + 2), dtype)
     if origin is None:

@@ -193,7 +193,7 @@ def _survey(
     )
     size = 16 * (min(len(run), SURVEYED_ROWS) + len(rows))
     # What follows has its own margin, and comes when the tasks have ended.
-    need = Need(4 * CHUNK_BYTES + size, 6 * size + int(then / job.resources.slack))
+    need = Need(4 * CHUNK_BYTES + size, max(6 * size, int(then / job.resources.slack)))
     with scan(job, run.store, probability, need, "auditing") as rows_pass:
         found = rows_pass.map("survey", task, rows[order], trained).joined()
     names, back = ("confidence", "class"), np.argsort(order)

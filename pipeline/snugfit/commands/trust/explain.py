@@ -9,6 +9,8 @@ from snugfit.execution.engine import spans
 from snugfit.execution.memory_baseline import Caller
 from snugfit.execution.rows import CHUNK_BYTES
 from snugfit.holdings import rows_named
+from snugfit.learning.classifier import Classifier
+from snugfit.learning.experts import trees
 from snugfit.numerics.distances import squared_norms
 from snugfit.options.commands import ExplainOptions
 from snugfit.stored_run import StoredRun
@@ -20,7 +22,8 @@ LIKELIEST = 5
 
 def explain(run: StoredRun, options: ExplainOptions, caller: Caller) -> dict[str, Any]:
     held = (run.attributes.get("summary") or {}).get("labels", 0)
-    caller.require_room(options.memory, 10 * CHUNK_BYTES + 40 * held, "explaining")
+    needed = 10 * CHUNK_BYTES + 40 * held + (_load_models(run) if held else 0)
+    caller.require_room(options.memory, needed, "explaining")
     if len(rows := rows_named(run, options.row)) != 1:
         raise SnugfitError(f"explain takes one row, not {len(rows):,}. Call it for each.")
     row, classes, labels, ids = int(rows[0]), run.classes, run.stored_labels, run.ids
@@ -40,6 +43,13 @@ def explain(run: StoredRun, options: ExplainOptions, caller: Caller) -> dict[str
     for name, (weight, own) in run.opinions(row).items() if labels else ():
         found["models"][name] = {"weight": float(weight), "classes": _likeliest(classes, own)}
     return found
+
+
+def _load_models(run: StoredRun) -> int:
+    """So that they count as used. Gives the bytes that applying them will import."""
+    _, classifier = run.model, run.classifier
+    members = classifier.members if isinstance(classifier, Classifier) else []
+    return trees.IMPORT_BYTES * any(isinstance(member.scorer, trees.Trees) for member in members)
 
 
 def _label_of(labels: Labels, row: int) -> Any:

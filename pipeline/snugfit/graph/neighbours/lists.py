@@ -12,6 +12,7 @@ from snugfit.execution.exchange import Inbox
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.reverse import reverse_offers
 from snugfit.graph.neighbours.search import Nearest, Search, Witness
+from snugfit.numerics.distances import padded
 from snugfit.numerics.grouping import ranges_holding
 from snugfit_storage.store import Store
 from snugfit_storage.store.records import Record, load_record, save_record
@@ -89,19 +90,21 @@ def map_neighbour_lists(
 
 def _search_own_block(progress: _Progress, block: int) -> None:
     search, index = progress.search, progress.search.index
-    points, nodes = index.points(block)[:], np.arange(*index.node_span(block))
-    homes = ranges_holding(index.cell_starts, nodes)
+    rows, nodes = padded(index.points(block)[:]), np.arange(*index.node_span(block))
+    points, homes = rows[:, :-2], ranges_holding(index.cell_starts, nodes)
     regions = index.region_slices(block)
     cells = np.concatenate([search.choose_cells(points[at], r, homes[at]) for r, at in regions])
     nearest = Nearest(len(points), search.count)
     with reverse_offers(index, block, nearest, cells, nodes, homes) as witness:
-        search.scanner(block, points)(points, cells, nearest, witness)
+        search.scanner(block, points)(rows, cells, nearest, witness)
     save_record(progress.store, f"probed/{block}", {"cells": cells, "bounds": nearest.bounds})
     progress.save(block, nearest)
 
 
 def _ask(progress: _Progress, search: Search, block: int) -> Record:
-    return search.ask(block, search.index.points(block)[:], **progress.probed(block), skip=block)
+    return search.ask(
+        block, padded(search.index.points(block)[:]), **progress.probed(block), skip=block
+    )
 
 
 def _answer(

@@ -15,7 +15,7 @@ from snugfit.execution.engine import Engine, Results, Span
 from snugfit.execution.exchange import Exchange, Inbox, Pieces
 from snugfit.graph.neighbours.index import NodeIndex
 from snugfit.graph.neighbours.regions import single_threaded_faiss
-from snugfit.numerics.distances import DistancesTo, padded
+from snugfit.numerics.distances import DistancesTo
 from snugfit.numerics.grouping import positions_by_key
 from snugfit.numerics.tiling import tile_bytes, tiles
 from snugfit_storage.store.records import Record
@@ -60,7 +60,8 @@ class Nearest:
 Witness = Callable[[np.ndarray, np.ndarray, int], None]
 # Gives the witness for a batch of questions, from these senders.
 Witnessing = Callable[[Span, np.ndarray], AbstractContextManager[Witness | None]]
-Scan = Callable[[np.ndarray, np.ndarray, Nearest, Witness | None], None]  # points and their cells
+# Takes rows that end in padded points, and their cells.
+Scan = Callable[[np.ndarray, np.ndarray, Nearest, Witness | None], None]
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,9 @@ class Search:
         cls, engine: Engine, index: NodeIndex, askers: int, count: int, probes: int
     ) -> Search:
         probes = min(probes, len(index.centroids))
-        point = ("point", np.float32, index.centroids.shape[1:])
+        point = ("point", np.float32, (index.centroids.shape[1] + 2,))
         cells = ("cells", np.int32, (probes,))
-        question = np.dtype([("query", np.int32), ("bound", np.float32), point, cells])
+        question = np.dtype([("query", np.int32), ("bound", np.float32), cells, point])
         found = [("distances", np.float32, (count,)), ("ids", index.id_type, (count,))]
         answer = np.dtype([("query", np.int32), *found])
         questions = Exchange(engine.scratch / "questions", question, index.blocks)
@@ -109,7 +110,7 @@ class Search:
     def scanner(self, block: int, nodes: np.ndarray | RowArray) -> Scan:
         """What offers each query the nodes of those of its cells that lie in this block."""
         first_cell, last_cell = self.index.block_cells[block : block + 2].tolist()
-        starts = self.index.cell_starts
+        starts, width = self.index.cell_starts, nodes.shape[1] + 2
         ids = np.arange(starts[first_cell], starts[last_cell])
         stretch = self.index.stretch(ids)
 
@@ -119,18 +120,17 @@ class Search:
             return ids[own], DistancesTo(nodes[own], stretch[own])
 
         def scan(
-            points: np.ndarray, cells: np.ndarray, nearest: Nearest, witness: Witness | None
+            rows: np.ndarray, cells: np.ndarray, nearest: Nearest, witness: Witness | None
         ) -> None:
-            points = padded(points, points.dtype)
             queries, ranks = np.nonzero((cells >= first_cell) & (cells < last_cell))
             # Nearest cells go first: a heap that is already tight turns most offers down at once.
             is_later = ranks > 0 if witness else np.diff(queries, prepend=-1) == 0
             rounds = np.where(is_later, last_cell, 0) + cells[queries, ranks]
             for key, places in positions_by_key(rounds):
                 ids, distances = targets(key % last_cell)
-                for tile in tiles(len(places), len(ids) + points.shape[1]):
+                for tile in tiles(len(places), len(ids) + width):
                     asking = queries[places[tile]]
-                    found = distances.of_padded(points.take(asking, axis=0))
+                    found = distances.of_padded(rows.take(asking, axis=0)[:, -width:])
                     if key < last_cell:
                         nearest.offer_first(asking, found, ids)
                         continue
@@ -148,7 +148,7 @@ class Search:
         bounds: np.ndarray,
         skip: int | None = None,
     ) -> Record:
-        """Send each query to the blocks that hold its cells. Only answers within `bounds` count."""
+        """Send each padded point to the blocks of its cells. Only answers within `bounds` count."""
         cell_blocks = np.repeat(np.arange(self.index.blocks), np.diff(self.index.block_cells))
 
         def pieces() -> Pieces:
@@ -185,7 +185,7 @@ class Search:
             asked = inbox.read(senders)
             nearest = Nearest(len(asked), self.count, asked["bound"])
             with witnessing(senders, asked) if witnessing else nullcontext() as witness:
-                scan(asked["point"], asked["cells"], nearest, witness)
+                scan(asked[:, None].view(np.float32), asked["cells"], nearest, witness)
             found = {"distances": nearest.distances, "ids": nearest.ids}
             for sender, piece in inbox.by_sender(
                 senders, self.answers.pack(query=asked["query"], **found)
@@ -200,7 +200,7 @@ class Search:
 
 
 def question_bytes(dimensions: int, probes: int) -> int:
-    return 8 + 4 * (dimensions + probes)
+    return 16 + 4 * (dimensions + probes)
 
 
 def search_bytes(queries: int, nodes: int, dimensions: int, neighbors: int, probes: int) -> int:
