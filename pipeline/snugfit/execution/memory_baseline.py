@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import importlib.util
 import os
+import sys
 import time
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,6 +13,18 @@ from snugfit.execution.memory import available_bytes, resident_bytes, share_one_
 from snugfit.units import memory_refusal
 
 USUAL_THRESHOLD, WHILE_IMPORTING = gc.get_threshold()[0], 100_000
+
+
+def _defer_numpy_tools() -> None:
+    """SciPy touches all of NumPy's submodules. These two bring pytest and a Fortran parser."""
+    import numpy
+
+    for name in ("numpy.testing", "numpy.f2py"):
+        if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            sys.modules[name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name.removeprefix("numpy."), module)
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Caller:
         # Collections while importing and at the exit would walk every module's objects for nothing.
         gc.set_threshold(WHILE_IMPORTING)
         atexit.register(gc.freeze)
+        _defer_numpy_tools()
         cls._whole_process = cls(time.monotonic() - time.process_time(), 0)
 
     def has_imported(self) -> None:

@@ -3,6 +3,7 @@
 import functools
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -30,8 +31,9 @@ class ThreadRunner:
         self._slots = 0
 
     def run(self, name: str, jobs: Sequence[Job], load: Load, advance: Callable[[], None]) -> None:
-        slots = load.slots
-        graph: Any = {(name, index): (job,) for index, job in enumerate(jobs)}
+        # Each task takes the next job: the long ones stand first, and Dask would reorder them.
+        slots, waiting = load.slots, deque(jobs)
+        graph: Any = {(name, index): (lambda: waiting.popleft()(),) for index in range(len(jobs))}
         callbacks: Any = [(None, None, None, lambda *_: advance(), None)]
         if slots == 1 or len(jobs) == 1:
             dask.local.get_sync(graph, list(graph), callbacks=callbacks)

@@ -38,7 +38,8 @@ class Moments:
             self._products = np.zeros((columns, columns), np.float32)
         self.filled = 0.0
         for weights, piece in self._weighted():
-            self.filled += (piece != 0).sum() / (self.count * columns)
+            values = piece if isinstance(piece, np.ndarray) else piece.data
+            self.filled += np.count_nonzero(values != 0) / (self.count * columns)
             self.mean += weights @ piece / self.count
             if self._products is not None:
                 weighted = as_dense(piece) * weights[:, None]

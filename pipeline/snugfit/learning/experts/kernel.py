@@ -4,11 +4,13 @@ Rows that count by direction get a Gaussian kernel. Tables get a Laplace kernel 
 weighted by the fitted function's mean squared slope along each, as in recursive feature machines.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from snugfit.execution.engine import spans
 from snugfit.learning.experts.protocol import Trained, class_sums, cross_validated
 from snugfit.learning.labelled import Problem
 from snugfit.learning.rows import Batch
@@ -103,11 +105,14 @@ def _solved(
     else:
         system *= PENALTY
         targets = np.zeros((len(anchors), problem.classes))
-        for tile in tiles(len(points), len(anchors) // 2):
-            columns = machine.kernel(distances(points[tile])) + CONSTANT
+        # Each step also passes over the whole system, so it takes many rows.
+        for tile in itertools.starmap(slice, spans(len(points), max(256, len(anchors) // 2))):
+            columns = machine.kernel(distances(points[tile]))
+            columns += CONSTANT
             targets += (class_sums(codes[tile], weights[tile], problem.classes) @ columns).T
             columns *= np.sqrt(weights[tile, None])
             system += columns.T @ columns
+            del columns
         targets -= np.outer(targets.sum(axis=1), problem.shares)
         system[np.diag_indices(len(system))] += 1e-4 + 1e-12 * system.trace()
     solve = lapack.get_lapack_funcs("posv", [system])
