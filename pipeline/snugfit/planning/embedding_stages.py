@@ -249,7 +249,7 @@ class VirtualSamples(Stage):
     def seconds(self) -> Seconds:
         model, bringing = self.model, 3 * self.model.components / VALUES
         if self.is_extended:
-            bringing = 4 * bringing + 1.5 * _searching(self, EXTENSION_PROBES)
+            bringing = 4 * bringing + 1.8 * _searching(self, EXTENSION_PROBES)
         kernel = kernel_seconds(self, model.landmarks, model.rank)
         return Seconds(self.work.rows * (bringing + kernel + 2 * model.columns / VALUES))
 

@@ -440,7 +440,6 @@ def _plan_execution(
         needs[Eigenpairs.name] = Eigenpairs.of(sizes).memory_with_slab(resources.slack, *slab)
     exchanges = exchanges or _choose_exchanges(sizes, limits.disk, resources.workers)
     disk = _disk_by_stage(sizes, exchanges)
-    pace = rates.slowness() if math.isfinite(limits.seconds) else 1
 
     planned = {}
     for stage in _stages(sizes):
@@ -453,10 +452,13 @@ def _plan_execution(
             slots,
             max(resources.projected(need), resources.projected(last)),
             disk[stage.name],
-            round(pace * seconds, 2),
+            seconds,
             int(resources.task_bytes(need)),
             last_slots,
         )
+    is_long = sum(stage.seconds for stage in planned.values()) > rates.WORTH_PROBING
+    pace = rates.slowness() if is_long or math.isfinite(limits.seconds) else 1
+    planned = {name: replace(s, seconds=round(pace * s.seconds, 2)) for name, s in planned.items()}
     where = resources.threads, resources.workers
     execution = ExecutionPlan(
         block_rows, read_rows(work), copy_input, *where, exchanges, *slab[:2], slab[2] > 0
