@@ -1,6 +1,16 @@
+import gc
+import os
 import uuid
 
 import pytest
+
+# Tests share the cores, so idle BLAS and OpenMP threads must sleep and not spin.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every library that any test imports
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,8 @@ class Delivery:
         """The values, and for each row its place among them."""
         values = np.zeros((rows, *self.inbox.dtype["values"].shape), np.float32)
         for _, part in self.inbox.pieces(rows // 4):
-            values[part["query"]] += part["values"]
+            queries, added = part["query"], part["values"]
+            values[queries] += added
         if self.members is None:
             return values, np.arange(rows)
         sent = self.members.of_row_block(self.inbox.block)

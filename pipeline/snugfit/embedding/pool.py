@@ -95,7 +95,7 @@ class Pool:
             nearest = np.argpartition(found, count - 1, axis=1)[:, :count]
             order = np.argsort(np.take_along_axis(found, nearest, 1), axis=1)
             nodes[tile] = np.take_along_axis(nearest, order, 1)
-            squares[tile] = np.maximum(np.take_along_axis(found, nodes[tile], 1), 0)
+            squares[tile] = np.take_along_axis(found, nodes[tile], 1).clip(0)
         own = nodes[:, 0].copy()
         if count > 1:
             is_member = squares[:, :1] <= 1e-5 * squares[:, -1:]
@@ -180,7 +180,8 @@ def _sum_block(
 def _write_links(members: Membership, links: RowArray, inbox: Inbox) -> None:
     arrived, sent = inbox.read(), members.of_row_block(inbox.block)
     order = np.argsort(arrived["row"])
-    places = order[np.searchsorted(arrived["row"][order], sent.rows)][sent.stand_in]
+    ranks = np.searchsorted(arrived["row"].take(order), sent.rows)
+    places = order.take(ranks).take(sent.stand_in)
     links.write(int(sent.indexed[0]), arrived["links"][places])
 
 

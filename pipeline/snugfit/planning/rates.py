@@ -34,4 +34,4 @@ def _seconds(probe: Callable[[], object]) -> float:
         began = time.perf_counter()
         probe()
         times.append(time.perf_counter() - began)
-    return float(np.mean(times[4:]))
+    return float(np.median(times))

@@ -103,7 +103,8 @@ def filtered_eigenpairs(
 def rayleigh_ritz(products: np.ndarray, count: int) -> Record:
     """The leading Ritz pairs of L, from the Gram matrix of [B, (I - L)B] for any basis B."""
     size = len(products) // 2
-    lengths = np.sqrt(np.maximum(products.diagonal()[:size], np.finfo(np.float32).tiny))
+    diagonal, tiny = products.diagonal()[:size], np.finfo(np.float32).tiny
+    lengths = np.maximum(diagonal, tiny) ** 0.5
     orthonormal = whitening(products[:size, :size] / np.outer(lengths, lengths), floor=1e-7)
     orthonormal /= lengths[:, None]
     projected = -orthonormal.T @ products[:size, size:] @ orthonormal

@@ -286,7 +286,8 @@ def _pool_groups(points: np.ndarray, cells: np.ndarray, share: float) -> np.ndar
         count = max(1, round(share * len(at)))
         nearest = np.arange(len(at))
         if count < len(at):
-            nearest[count:] = DistancesTo(points[at[:count]]).nearest(points[at[count:]])
+            own = points[at]
+            nearest[count:] = DistancesTo(own[:count]).nearest(own[count:])
         groups[at] = cell * len(points) + nearest
     return groups
 
@@ -296,13 +297,15 @@ def _near_cells(
 ) -> Record:
     count, found, everywhere = min(count, len(centroids)), [], DistancesTo(centroids)
     for region in range(*regions):
-        own = centroids[slice(*region_starts[region : region + 2])]
+        first, last = region_starts[region : region + 2].tolist()
+        own = centroids[first:last]
         own = own if len(own) else tree.centres[tree.region == region]
         # Each of its cells against all others would cost the square of the rows.
         likely = _least(everywhere(own.mean(axis=0, keepdims=True))[0], SHORTLIST * count)
         gaps = DistancesTo(centroids[likely])(own).min(axis=0)
         nearest = _least(gaps, count)
-        found.append(likely[nearest[np.argsort(gaps[nearest])]].astype(np.int32))
+        order = np.argsort(gaps[nearest])
+        found.append(likely.take(nearest).take(order).astype(np.int32))
     return {"cells": np.stack(found)}
 
 

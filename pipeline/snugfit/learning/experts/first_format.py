@@ -73,9 +73,8 @@ class FirstClassifier:
             rows = doubtful[tile]
             likeness = samples[rows, : self.anchor_samples.shape[1]] @ self.anchor_samples.T
             inside = _ramp(data(points[rows]).min(axis=1) / data_summary.radius, self.data_ramp)
-            reach[rows] = np.maximum(
-                reach[rows], inside * _ramp(likeness.max(axis=1), self.likeness_ramp)
-            )
+            inside = inside * _ramp(likeness.max(axis=1), self.likeness_ramp)
+            reach[rows] = np.maximum(reach.take(rows), inside)
         return reach
 
 

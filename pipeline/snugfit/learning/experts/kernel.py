@@ -110,7 +110,7 @@ def _solved(
             columns = machine.kernel(distances(points[tile]))
             columns += CONSTANT
             targets += (class_sums(codes[tile], weights[tile], problem.classes) @ columns).T
-            columns *= np.sqrt(weights[tile, None])
+            columns *= weights[tile, None] ** 0.5
             system += columns.T @ columns
             del columns
         targets -= np.outer(targets.sum(axis=1), problem.shares)

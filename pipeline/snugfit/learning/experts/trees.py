@@ -132,7 +132,8 @@ def _chosen_features(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         columns = np.arange(sample.shape[1])
     busy = np.asarray((sample != 0).sum(axis=0))[columns]
     most = min(MOST_COLUMNS, max(16, 2 * problem.capacity.values // len(rows)))
-    columns = np.sort(columns[np.argsort(-busy, kind="stable")[:most]])
+    busiest = np.argsort(-busy, kind="stable")[:most]
+    columns = np.sort(columns.take(busiest))
     steps = range(0, len(rows), 1024)
     return columns, np.vstack([_features(rows[start : start + 1024], columns) for start in steps])
 
