@@ -22,6 +22,7 @@ def test_a_notebook_runs_shows_its_plots_and_leaves_nothing(path, tmp_path, monk
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)
 
+    code[0].source = code[0].source.replace("12_000", "3000")  # to save time
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     shutil.copy(FOLDER / "digits.py", tmp_path)
     NotebookClient(notebook, timeout=240, resources={"metadata": {"path": tmp_path}}).execute()

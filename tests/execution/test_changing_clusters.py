@@ -181,7 +181,8 @@ def test_a_lost_scheduler_ends_in_one_message_and_a_resumable_run(tmp_path, expe
         for process in (job, worker, scheduler):
             process.kill()
             process.wait(30)
-    (message,) = [line for line in said.splitlines() if ": done in" not in line]
+    message, *others = [line for line in said.splitlines() if ": done in" not in line]
+    assert not others, said
     assert job.returncode == 2 and "scheduler has stopped" in message
     run = fit(inputs[0], inputs[2], out=tmp_path / "run")
     assert run.attributes["cost"]["resumed"] and agreement(run, expected) >= 0.999

@@ -164,7 +164,7 @@ def test_input_scratch_and_output_on_s3(bucket, tmp_path):
     zarr.create_array(f"{bucket}/data.zarr", data=values, chunks=(1000, 144))
     out = f"{bucket}/run.zarr"
     with local_cluster(2, 1, 400 * 10**6) as client:
-        for method in ("sock", "auto"):
+        for options in ({"method": "sock", "iterations": 3}, {"method": "auto"}):
             with healthy_workers(client):
                 run = fit(
                     f"{bucket}/data.zarr",
@@ -172,9 +172,9 @@ def test_input_scratch_and_output_on_s3(bucket, tmp_path):
                     out=out,
                     overwrite=True,
                     client=client,
-                    **steps(method),
+                    **options,
                 )
-            assert agreement(run, fit(values, labels, **steps(method))) >= 0.999
+            assert agreement(run, fit(values, labels, **options)) >= 0.999
     run.classify({0: 3}).export(f"{bucket}/labels.csv")
     assert zarr.open_group(out, mode="r")["prediction"][0] == 3
     files = s3fs.S3FileSystem(use_listings_cache=False)

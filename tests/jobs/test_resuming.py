@@ -1,12 +1,15 @@
 """Jobs that are killed, interrupted or starved of disk, and the safety of their outputs."""
 
 import errno
+import functools
 import itertools
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +31,7 @@ from snugfit_storage.store import LocalStore, locks, open_store
 VALUES, TRUTH = many_digits(3000)
 LABELS = few_labels(TRUTH, 50)
 SMALL = {"block_rows": 1024, "threads": 1}
+KEPT = tempfile.TemporaryDirectory()
 CHANGES = ("write", "remove", "hand_over")
 
 # The process signals itself at its n-th change to a store: moments that do not depend on timing.
@@ -77,14 +81,17 @@ def changes(fail_at=None, error=Died):
         yield made
 
 
-def undisturbed(tmp_path, **options):
+@functools.cache
+def undisturbed(**options):
+    """The run, in a folder that lasts, and its count of changes to the store."""
     with changes() as made:
-        run = fit(VALUES, LABELS, out=tmp_path / "undisturbed.zarr", **SMALL | options)
+        out = Path(tempfile.mkdtemp(dir=KEPT.name)) / "undisturbed.zarr"
+        run = fit(VALUES, LABELS, out=out, **SMALL | options)
     return run, len(made)
 
 
-def stop_at(share, out, tmp_path, **options):
-    whole, count = undisturbed(tmp_path, **options)
+def stop_at(share, out, **options):
+    whole, count = undisturbed(**options)
     with changes(int(share * count)):
         fit(VALUES, LABELS, out=out, **SMALL | options)
     return whole, count
@@ -136,7 +143,7 @@ def test_the_eigenpairs_resume_with_more_or_less_room_for_columns(tmp_path, shar
     with pytest.MonkeyPatch.context() as patch:
         if halos_first:
             exchange_halos(patch)
-        whole, _ = stop_at(share, tmp_path / "run.zarr", tmp_path, tol=1e-3)
+        whole, _ = stop_at(share, tmp_path / "run.zarr", tol=1e-3)
     assert list((tmp_path / "run.zarr.work").glob("*/scratch/eigenpairs/decisions/coarse"))
     with pytest.MonkeyPatch.context() as patch:
         if not halos_first:
@@ -148,7 +155,7 @@ def test_the_eigenpairs_resume_with_more_or_less_room_for_columns(tmp_path, shar
 
 @pytest.mark.parametrize("change", ["data", "labels", "option"])
 def test_stale_work_is_not_reused(tmp_path, change):
-    stop_at(0.8, tmp_path / "run.zarr", tmp_path)
+    stop_at(0.8, tmp_path / "run.zarr")
     values = VALUES[::-1] if change == "data" else VALUES
     labels = few_labels(TRUTH, 50, 1) if change == "labels" else LABELS
     options = SMALL | {"neighbors": 7 if change == "option" else None}
@@ -168,7 +175,7 @@ def test_stale_work_is_not_reused(tmp_path, change):
 )
 @pytest.mark.parametrize("harm", ["zeros", "missing"])
 def test_damaged_work_is_found_and_done_again(tmp_path, share, pattern, harm):
-    whole, _ = stop_at(share, tmp_path / "run.zarr", tmp_path)
+    whole, _ = stop_at(share, tmp_path / "run.zarr")
     (victim,) = (tmp_path / "run.zarr.work").rglob(pattern)
     victim.write_bytes(bytes(victim.stat().st_size))
     if harm == "missing":
@@ -203,7 +210,7 @@ def test_a_death_at_any_step_of_publishing_leaves_the_old_results_or_the_new(tmp
 
 @pytest.mark.parametrize("back", range(3, 20, 3))
 def test_a_job_that_died_while_publishing_is_finished_by_the_same_command(tmp_path, back):
-    whole, count = undisturbed(tmp_path, method="nysck")
+    whole, count = undisturbed(method="nysck")
     with changes(count - back):
         fit(VALUES, LABELS, out=tmp_path / "run.zarr", method="nysck", **SMALL)
     assert (
@@ -215,7 +222,7 @@ def test_a_job_that_died_while_publishing_is_finished_by_the_same_command(tmp_pa
 
 def test_a_job_that_died_after_publishing_does_not_answer_for_other_work(tmp_path):
     options = SMALL | {"out": tmp_path / "run.zarr", "method": "nysck"}
-    with changes(undisturbed(tmp_path, method="nysck")[1] - 3):
+    with changes(undisturbed(method="nysck")[1] - 3):
         fit(VALUES, LABELS, **options)
     assert (tmp_path / "run.zarr.work/fit.json").exists()
     with pytest.raises(SnugfitError, match="--overwrite"):
@@ -224,7 +231,7 @@ def test_a_job_that_died_after_publishing_does_not_answer_for_other_work(tmp_pat
 
 
 def test_a_full_disk_gives_a_message_and_a_resumable_run(tmp_path):
-    whole, count = undisturbed(tmp_path)
+    whole, count = undisturbed()
     options = SMALL | {"out": tmp_path / "run.zarr", "scratch": tmp_path / "scratch"}
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     with (

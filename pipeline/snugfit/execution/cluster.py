@@ -13,6 +13,8 @@ from snugfit.execution.memory import MMAP_THRESHOLD, TRIM_THRESHOLD
 from snugfit_storage.errors import UnavailableError, import_extra
 
 SPILL_FRACTION = 0.7  # by default Dask starts to spill here, and pauses at 0.8
+# Which of them meets a lost scheduler first is a race.
+CLIENT_LOGGERS = ("distributed", "distributed.client", "tornado.application", "asyncio")
 MEMORY_STEPS = ("target", "spill", "pause", "terminate")
 
 
@@ -35,7 +37,7 @@ def joined_cluster(address: str) -> Iterator[Any]:
         raise UnavailableError(
             f"No Dask scheduler answers at {address}. Check the address."
         ) from None
-    with _silenced("distributed.client", "distributed.batched"), client:
+    with _silenced(*CLIENT_LOGGERS), client:
         yield client
 
 
