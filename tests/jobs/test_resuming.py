@@ -82,16 +82,16 @@ def changes(fail_at=None, error=Died):
 
 
 @functools.cache
-def undisturbed(**options):
-    """The run, in a folder that lasts, and its count of changes to the store."""
+def undisturbed(_patched=False, /, **options):
+    """The run, in a folder that lasts, and its count of changes. A patched one is cached apart."""
     with changes() as made:
         out = Path(tempfile.mkdtemp(dir=KEPT.name)) / "undisturbed.zarr"
         run = fit(VALUES, LABELS, out=out, **SMALL | options)
     return run, len(made)
 
 
-def stop_at(share, out, **options):
-    whole, count = undisturbed(**options)
+def stop_at(share, out, patched=False, **options):
+    whole, count = undisturbed(patched, **options)
     with changes(int(share * count)):
         fit(VALUES, LABELS, out=out, **SMALL | options)
     return whole, count
@@ -143,7 +143,7 @@ def test_the_eigenpairs_resume_with_more_or_less_room_for_columns(tmp_path, shar
     with pytest.MonkeyPatch.context() as patch:
         if halos_first:
             exchange_halos(patch)
-        whole, _ = stop_at(share, tmp_path / "run.zarr", tol=1e-3)
+        whole, _ = stop_at(share, tmp_path / "run.zarr", halos_first, tol=1e-3)
     assert list((tmp_path / "run.zarr.work").glob("*/scratch/eigenpairs/decisions/coarse"))
     with pytest.MonkeyPatch.context() as patch:
         if not halos_first:
